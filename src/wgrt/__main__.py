@@ -1,0 +1,3 @@
+from wgrt.cli.main import main
+
+main()

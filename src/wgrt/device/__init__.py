@@ -1,0 +1,1 @@
+"""The only importer of the drivers: contexts, pools, pipelines, transfers, replay and timing."""

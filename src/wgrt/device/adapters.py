@@ -1,0 +1,95 @@
+"""Find adapters, choose one, and open it."""
+
+from __future__ import annotations
+
+import logging
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from wgrt.device import drivers, software
+from wgrt.device.drivers import Driver
+from wgrt.device.options import DeviceOptions
+from wgrt.errors import DeviceError
+
+# WebGPU's default limits, where they bear on compute.
+_DEFAULT_LIMITS = {
+    "max-buffer-size": 256 << 20,
+    "max-storage-buffer-binding-size": 128 << 20,
+    "max-storage-buffers-per-shader-stage": 8,
+    "max-uniform-buffer-binding-size": 64 << 10,
+    "max-compute-workgroup-storage-size": 16 << 10,
+    "max-compute-invocations-per-workgroup": 256,
+    "max-compute-workgroup-size-x": 256,
+    "max-compute-workgroups-per-dimension": 65535,
+}
+
+
+@dataclass(frozen=True)
+class Adapter:
+    driver: Driver
+    handle: Any
+
+    @property
+    def name(self) -> str:
+        return self.handle.info["device"]
+
+    @property
+    def backend(self) -> str:
+        return self.handle.info["backend_type"]
+
+    @property
+    def kind(self) -> str:
+        """DiscreteGPU, IntegratedGPU, CPU or Unknown."""
+        return self.handle.info["adapter_type"]
+
+    @property
+    def features(self) -> list[str]:
+        """Those that wgrt uses."""
+        return sorted(self.driver.wanted_features & self.handle.features)
+
+
+def of_driver(name: str) -> list[Adapter]:
+    driver = drivers.driver(name)
+    return [Adapter(driver, handle) for handle in driver.adapters()]
+
+
+def candidates(options: DeviceOptions) -> list[Adapter]:
+    """The adapters that the options allow, the best first."""
+    kinds = ["DiscreteGPU", "IntegratedGPU"][:: 1 if options.power_preference == "high-performance" else -1]
+    found: list[Adapter] = []
+    for name in drivers.NAMES if options.driver == "auto" else [options.driver]:
+        found += [
+            adapter
+            for adapter in of_driver(name)
+            if options.adapter.lower() in adapter.name.lower()
+            and (adapter.backend != "OpenGL" if options.backend == "auto" else adapter.backend == options.backend)
+        ]
+        if any(adapter.kind != "CPU" for adapter in found):
+            break
+    return sorted(found, key=lambda a: (a.kind == "CPU", kinds.index(a.kind) if a.kind in kinds else 2, -len(a.features)))
+
+
+def open_device(options: DeviceOptions) -> tuple[Driver, Any]:
+    found = candidates(options)
+    if not found and (options.adapter or options.backend != "auto"):
+        raise DeviceError(
+            f"No adapter has the name {options.adapter!r} and the backend {options.backend}. `wgrt doctor` lists them."
+        )
+    if not found:
+        raise DeviceError(
+            f"There is no WebGPU adapter. Install your GPU's driver, or run `{software.INSTALL_COMMAND}` "
+            "to get a slow one that runs on the CPU."
+        )
+    adapter = found[0]
+    if adapter.kind == "CPU":
+        _announce_software(adapter.name)
+    features = adapter.features if options.features == "adapter" else []
+    limits = {name: adapter.handle.limits[name] for name in _DEFAULT_LIMITS}
+    limits = limits if options.limits == "adapter" else _DEFAULT_LIMITS
+    return adapter.driver, adapter.driver.open(adapter.handle, features, limits, options.validation)
+
+
+@cache
+def _announce_software(name: str) -> None:
+    logging.getLogger("wgrt").warning("wgrt: running on %s, a software GPU. Results are right, but slow.", name)

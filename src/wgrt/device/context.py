@@ -1,0 +1,150 @@
+"""An open device with its pools and caches. Contexts are shared by id, and closed when their last user is gone."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+from weakref import WeakValueDictionary, proxy
+
+import numpy as np
+
+from wgrt.device import adapters, drivers
+from wgrt.device.options import DeviceOptions
+from wgrt.device.pipelines import Pipelines
+from wgrt.device.pool import Buffer, Lease, Pool
+from wgrt.device.recorder import Recorder
+from wgrt.device.transfer import Transfers
+from wgrt.errors import DeviceError, Error, InvalidArgument, OutOfMemory
+from wgrt.ir import dtypes
+
+
+class Context:
+    def __init__(self, options: DeviceOptions) -> None:
+        self.options = options
+        given = options.device
+        self.driver, self.device = adapters.open_device(options) if given is None else (drivers.driver_of(given), given)
+        self.caps = self.driver.capabilities(self.device)
+        self.pipelines = Pipelines(self.driver, self.device, trusted=options.validation != "full")
+        self.recorder = Recorder(self.driver, self.device)
+        self.pools: list[Pool] = []
+        usage = self.driver.api.BufferUsage
+        both_ways = usage.COPY_SRC | usage.COPY_DST
+        self.storage = self._pool(usage.STORAGE | both_ways, options.storage_pool)
+        self.uniforms = self._pool(usage.UNIFORM | usage.COPY_DST, options.uniform_pool)
+        self.queries = self._pool(usage.QUERY_RESOLVE | usage.COPY_SRC, options.query_pool)
+        self.transfers = Transfers(
+            self.driver,
+            self.device,
+            self.recorder,
+            uploads=self._pool(usage.MAP_WRITE | usage.COPY_SRC, "bucket"),
+            readbacks=self._pool(usage.MAP_READ | usage.COPY_DST, "bucket"),
+            host=self._pool(both_ways, "bucket", in_host=True) if "host-mapped-pointer" in self.device.features else None,
+        )
+
+    def _pool(self, usage: int, policy: str, in_host: bool = False) -> Pool:
+        context = proxy(self)  # no cycle, so the device goes as soon as its last user does
+        pool = Pool(lambda size: context._allocate(size, usage, in_host), policy, self.caps.buffer_bytes)
+        self.pools.append(pool)
+        return pool
+
+    def _allocate(self, size: int, usage: int, in_host: bool, retry: bool = True) -> Buffer:
+        if size > self.caps.buffer_bytes:
+            raise OutOfMemory(f"A buffer of {size:,} bytes is needed, and the device's limit is {self.caps.buffer_bytes:,}.")
+        try:
+            if in_host:
+                return Buffer(*self.driver.host_buffer(self.device, size, usage))
+            return Buffer(self.device.create_buffer(size=size, usage=usage))
+        except self.driver.api.GPUOutOfMemoryError:
+            if not retry:
+                raise OutOfMemory(
+                    f"The device has no room for {size:,} more bytes. wgrt holds {self.storage.bytes:,} on it."
+                ) from None
+        self.recorder.flush()
+        for pool in self.pools:
+            pool.trim(0)
+        self.device.queue.on_submitted_work_done_sync()
+        return self._allocate(size, usage, in_host, retry=False)
+
+    @contextmanager
+    def working(self) -> Iterator[None]:
+        """Every use of the device lies inside this. What was recorded is dropped if the block fails."""
+        drivers.check_process()
+        with drivers.LOCK:
+            try:
+                yield
+            except (self.driver.api.GPUError, RuntimeError) as error:
+                if isinstance(error, Error):
+                    raise
+                raise DeviceError(f"The device failed: {error}") from error
+            finally:
+                self.recorder.discard()
+            for pool in self.pools:
+                pool.trim()
+
+    def binder(self) -> Callable[[Any, Sequence[tuple[Buffer, int, int]]], Any]:
+        """A function from a layout and (buffer, offset, size) for each binding to the C handle of a bind group."""
+        ffi, device = self.driver.ffi, self.device._internal
+        create, release = self.driver.checked.wgpuDeviceCreateBindGroup, self.driver.lib.wgpuBindGroupRelease
+
+        def bind(layout: Any, ranges: Sequence[tuple[Buffer, int, int]]) -> Any:
+            rows = [(ffi.NULL, k, buffer.handle, offset, size) for k, (buffer, offset, size) in enumerate(ranges)]
+            entries = ffi.new("WGPUBindGroupEntry[]", rows)
+            fields = {"layout": layout._internal, "entryCount": len(rows), "entries": entries}
+            return ffi.gc(create(device, ffi.new("WGPUBindGroupDescriptor *", fields)), release)
+
+        return bind
+
+
+_open: WeakValueDictionary[int, Context] = WeakValueDictionary()
+
+
+def context(context_id: int = 0, given: dict[str, Any] | None = None) -> Context:
+    """The context of this id, opened with the given options if nothing holds it."""
+    drivers.check_process()
+    options = DeviceOptions.resolve(given or {})
+    with drivers.LOCK:
+        found = _open.get(context_id)
+        if found is None:
+            found = _open[context_id] = Context(options)
+    for name, value in (given or {}).items():
+        if value != (held := getattr(found.options, name)):
+            raise InvalidArgument(
+                f"Context {context_id} is open with {name}={held!r}, not {value!r}. Give another device_id."
+            )
+    return found
+
+
+@dataclass(frozen=True, eq=False)
+class DeviceTensor:
+    context: Context
+    lease: Lease
+    dtype: np.dtype
+    shape: tuple[int, ...]
+
+    @staticmethod
+    def of(array: np.ndarray, context: Context) -> DeviceTensor:
+        with context.working():
+            lease = context.storage.acquire(dtypes.nbytes(array.dtype, array.shape))
+        tensor = DeviceTensor(context, lease, array.dtype, array.shape)
+        tensor.write(array)
+        return tensor
+
+    @property
+    def nbytes(self) -> int:
+        return dtypes.nbytes(self.dtype, self.shape)
+
+    def write(self, source: np.ndarray | DeviceTensor) -> None:
+        with self.context.working():
+            if isinstance(source, np.ndarray) or source.context is not self.context:
+                array = source if isinstance(source, np.ndarray) else source.read()
+                self.context.transfers.upload(dtypes.pack(array), self.lease.buffer)
+            elif source.lease is not self.lease:
+                self.context.recorder.copy(source.lease.buffer, 0, self.lease.buffer, 0, self.nbytes)
+            self.context.recorder.flush()
+
+    def read(self) -> np.ndarray:
+        with self.context.working():
+            (data,) = self.context.transfers.download([(self.lease.buffer, self.nbytes)])
+        return dtypes.unpack(data, self.dtype, self.shape)

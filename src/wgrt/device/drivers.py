@@ -1,0 +1,172 @@
+"""The two WebGPU libraries behind one face. Everything that differs between them is in this file."""
+
+from __future__ import annotations
+
+import os
+import threading
+from contextlib import suppress
+from functools import cache
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from wgrt.device import software
+from wgrt.errors import DeviceError, InvalidArgument
+from wgrt.wgsl.capabilities import Capabilities, MatrixUnits
+
+# Dawn keeps one list of pending errors for the whole process, so every use of a driver holds this.
+LOCK = threading.RLock()
+
+_MATRICES = "chromium-experimental-subgroup-matrix"
+_process: int | None = None
+
+
+def check_process() -> None:
+    if _process not in (None, os.getpid()):
+        raise DeviceError(
+            "This process was forked after the GPU was opened, and cannot use it. "
+            "Start workers with the 'spawn' method, or fork before the first session."
+        )
+
+
+class Driver:
+    name: str
+    wanted_features: frozenset[str]
+
+    def __init__(self, package: str, backend: str) -> None:
+        global _process
+        _process = os.getpid()
+        software.announce_to_vulkan()
+        self.api: Any = import_module(package)
+        self.native: Any = import_module(f"{package}.backends.{backend}._api")
+        # `lib` is the C interface, and `checked` is the same with pending errors raised after each call.
+        self.ffi, self.lib, self.checked = self.native.ffi, self.native.lib, self.native.libf
+
+    def adapters(self) -> list[Any]:
+        return self.api.gpu.enumerate_adapters_sync()
+
+    def open(self, adapter: Any, features: list[str], limits: dict[str, int], validation: str) -> Any:
+        return adapter.request_device_sync(required_features=features, required_limits=limits)
+
+    def capabilities(self, device: Any) -> Capabilities:
+        limits = device.limits
+        return Capabilities(
+            f16="shader-f16" in device.features,
+            subgroups=bool({"subgroup", "subgroups"} & device.features),
+            subgroups_directive=self.name != "wgpu",
+            matrix=self.matrix_units(device),
+            workgroup_bytes=limits["max-compute-workgroup-storage-size"],
+            workgroup_threads=min(limits["max-compute-invocations-per-workgroup"], limits["max-compute-workgroup-size-x"]),
+            storage_buffers=min(limits["max-storage-buffers-per-shader-stage"], 16),
+            binding_bytes=min(limits["max-storage-buffer-binding-size"], 1 << 31) // 256 * 256,
+            buffer_bytes=min(limits["max-buffer-size"], 1 << 32) // 256 * 256,
+        )
+
+    def matrix_units(self, device: Any) -> MatrixUnits | None:
+        return None
+
+    def timestamp_period(self, device: Any) -> float:
+        """Nanoseconds in one tick."""
+        return 1.0
+
+    def module(self, device: Any, source: str, trusted: bool) -> Any:
+        return device.create_shader_module(code=source)
+
+    def map(self, device: Any, buffer: Any, mode: str, size: int) -> np.ndarray:
+        """Wait until the queue is done with a buffer, and give its bytes. They are valid until it is unmapped."""
+        buffer.map_sync(mode, 0, size)
+        return self._mapped_range(buffer, mode, size)
+
+    def _mapped_range(self, buffer: Any, mode: str, size: int) -> np.ndarray:
+        get = self.lib.wgpuBufferGetMappedRange if mode == "WRITE" else self.lib.wgpuBufferGetConstMappedRange
+        return np.frombuffer(self.ffi.buffer(get(buffer._internal, 0, size), size), np.uint8)
+
+    def host_buffer(self, device: Any, size: int, usage: int) -> tuple[Any, np.ndarray]:
+        """A buffer that lies in our own memory. It needs the feature `host-mapped-pointer`."""
+        raise NotImplementedError
+
+
+class Dawn(Driver):
+    name = "dawn"
+    wanted_features = frozenset({"shader-f16", "subgroups", "timestamp-query", _MATRICES, "host-mapped-pointer"})
+
+    def __init__(self) -> None:
+        super().__init__("wgpudawn", "dawn")
+        self.extras: Any = import_module("wgpudawn.backends.dawn.extras")
+        with suppress(RuntimeError):  # the caller has started Dawn already, with toggles of their own
+            self.extras.set_instance_extras(
+                enable_toggles=["allow_unsafe_apis", "vulkan_enable_f16_on_nvidia", "use_vulkan_memory_model"]
+            )
+
+    def open(self, adapter: Any, features: list[str], limits: dict[str, int], validation: str) -> Any:
+        # Objects are released by whichever thread drops them, outside our lock.
+        features = [*features, *{"implicit-device-synchronization"} & adapter.features]
+        unchecked = ["disable_robustness", "disable_workgroup_init"]
+        toggles = {"full": [], "basic": unchecked, "disabled": [*unchecked, "skip_validation"]}[validation]
+        return self.extras.request_device_sync(
+            adapter,
+            required_features=features,
+            required_limits=limits,
+            enable_toggles=toggles,
+            disable_toggles=["timestamp_quantization"],
+        )
+
+    def matrix_units(self, device: Any) -> MatrixUnits | None:
+        if not {_MATRICES, "shader-f16", "subgroups"} <= device.features:
+            return None
+        usable = [
+            MatrixUnits(c["m"], c["max_subgroup_size"])
+            for c in self.extras.get_adapter_properties(device.adapter)["subgroup_matrix_configs"]
+            if (c["component_type"], c["result_component_type"]) == ("f16", "f32")
+            and c["m"] == c["n"] == c["k"] in (8, 16)
+            and c["min_subgroup_size"] == c["max_subgroup_size"]
+        ]
+        return max(usable, key=lambda units: units.edge, default=None)
+
+    def host_buffer(self, device: Any, size: int, usage: int) -> tuple[Any, np.ndarray]:
+        memory = self.extras.allocate_host_memory(device, size)
+        return self.extras.create_buffer_from_host_memory(device, memory, usage=usage), np.frombuffer(memory, np.uint8)
+
+
+class Wgpu(Driver):
+    name = "wgpu"
+    wanted_features = frozenset({"shader-f16", "subgroup", "timestamp-query"})
+
+    def __init__(self) -> None:
+        super().__init__("wgpu", "wgpu_native")
+
+    def timestamp_period(self, device: Any) -> float:
+        return self.lib.wgpuQueueGetTimestampPeriod(device.queue._internal)
+
+    def module(self, device: Any, source: str, trusted: bool) -> Any:
+        if not trusted:
+            return super().module(device, source, trusted)
+        ffi, code = self.ffi, source.encode()
+        text, wgsl = ffi.new("char[]", code), ffi.new("WGPUShaderSourceWGSL *")
+        wgsl.chain.sType, wgsl.code.data, wgsl.code.length = self.lib.WGPUSType_ShaderSourceWGSL, text, len(code)
+        descriptor = ffi.new("WGPUShaderModuleDescriptor *", {"nextInChain": ffi.cast("WGPUChainedStruct *", wgsl)})
+        handle = self.checked.wgpuDeviceCreateShaderModuleTrusted(device._internal, descriptor, 0)
+        return self.native.GPUShaderModule("", handle, device)
+
+    def map(self, device: Any, buffer: Any, mode: str, size: int) -> np.ndarray:
+        # Polling here saves the wrapper's empty submit and its trip through another thread.
+        promise = buffer.map_async("READ_NOSYNC" if mode == "READ" else mode, 0, size)
+        device._poll_wait()
+        promise.sync_wait()
+        return self._mapped_range(buffer, mode, size)
+
+
+NAMES = ("dawn", "wgpu")  # the faster first: Dawn costs less a dispatch, and only it reaches the matrix units
+
+
+@cache
+def driver(name: str) -> Driver:
+    return Dawn() if name == "dawn" else Wgpu()
+
+
+def driver_of(device: Any) -> Driver:
+    package = type(device).__module__.partition(".")[0]
+    if package not in ("wgpu", "wgpudawn") or type(device).__name__ != "GPUDevice":
+        raise InvalidArgument(f"Option device must be a GPUDevice of wgpu or wgpudawn, not a {type(device).__name__}.")
+    return driver("wgpu" if package == "wgpu" else "dawn")

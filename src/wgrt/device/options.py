@@ -1,0 +1,45 @@
+"""How a device is chosen and set up."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from wgrt.errors import InvalidArgument
+
+_POLICIES = ("none", "lazy", "exact", "bucket")
+
+
+def _choice(default: str, *allowed: str) -> Any:
+    return field(default=default, metadata={"allowed": allowed})
+
+
+@dataclass(frozen=True)
+class DeviceOptions:
+    """The options are described in docs/devices.md."""
+
+    driver: str = _choice("auto", "auto", "dawn", "wgpu")
+    adapter: str = ""  # a part of its name
+    backend: str = _choice("auto", "auto", "Vulkan", "Metal", "D3D12", "D3D11", "OpenGL")
+    power_preference: str = _choice("high-performance", "high-performance", "low-power")
+    features: str = _choice("adapter", "adapter", "none")
+    limits: str = _choice("adapter", "adapter", "default")
+    validation: str = _choice("basic", "disabled", "basic", "full")
+    storage_pool: str = _choice("bucket", *_POLICIES)
+    uniform_pool: str = _choice("exact", *_POLICIES)
+    query_pool: str = _choice("exact", *_POLICIES)
+    device: Any = None  # a GPUDevice of either driver, to use instead of opening one
+
+    def __post_init__(self) -> None:
+        for option in fields(self):
+            allowed, value = option.metadata.get("allowed"), getattr(self, option.name)
+            if allowed and value not in allowed:
+                raise InvalidArgument(f"Option {option.name} is {value!r}, but must be one of {', '.join(allowed)}.")
+
+    @staticmethod
+    def resolve(given: dict[str, Any]) -> DeviceOptions:
+        """The options that were given, then those in the environment, such as WGRT_DRIVER, then the defaults."""
+        names = (option.name for option in fields(DeviceOptions) if option.name != "device")
+        environment = {name: value for name in names if (value := os.environ.get(f"WGRT_{name.upper()}"))}
+        return DeviceOptions(**environment | given)

@@ -1,0 +1,62 @@
+"""Compute pipelines, cached by their source and compiled on threads."""
+
+from __future__ import annotations
+
+import logging
+import os
+from collections import OrderedDict
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import Any
+
+from wgrt.device.drivers import Driver
+from wgrt.errors import DeviceError
+from wgrt.plan.data import Dispatch
+
+CAPACITY = 2048
+
+
+class Pipelines:
+    def __init__(self, driver: Driver, device: Any, trusted: bool) -> None:
+        """`trusted` turns off the driver's bounds checks, which our own shaders do not need."""
+        self._driver, self._device, self._trusted = driver, device, trusted
+        self._cache: OrderedDict[str, Any] = OrderedDict()
+        self._layouts: dict[tuple[bool, ...], tuple[Any, Any]] = {}
+        self.compiled = 0
+
+    def layout(self, dispatch: Dispatch) -> tuple[Any, Any]:
+        """The layouts of its bind group and of its pipeline."""
+        key = tuple(bound.writable for bound in dispatch.bindings)
+        if key not in self._layouts:
+            kinds = ["uniform", *("storage" if writable else "read-only-storage" for writable in key)]
+            stage = self._driver.api.ShaderStage.COMPUTE
+            entries = [{"binding": k, "visibility": stage, "buffer": {"type": kind}} for k, kind in enumerate(kinds)]
+            group = self._device.create_bind_group_layout(entries=entries)
+            self._layouts[key] = group, self._device.create_pipeline_layout(bind_group_layouts=[group])
+        return self._layouts[key]
+
+    @contextmanager
+    def compiling(self, dispatches: Iterable[Dispatch]) -> Iterator[dict[str, Any]]:
+        """Compile while the block runs. The dict then holds a pipeline for each source."""
+        wanted = {dispatch.source: dispatch for dispatch in dispatches}
+        ready = {source: self._cache[source] for source in wanted if source in self._cache}
+        missing = sorted(wanted.keys() - ready.keys(), key=len, reverse=True)
+        with ThreadPoolExecutor(min(16, os.cpu_count() or 1), "wgrt-compile") as threads:
+            futures = [threads.submit(self._compile, wanted[s], self.layout(wanted[s])[1]) for s in missing]
+            yield ready
+            ready.update(zip(missing, (future.result() for future in futures)))
+        self.compiled += len(missing)
+        for source, pipeline in ready.items():
+            self._cache[source] = pipeline
+            self._cache.move_to_end(source)
+        while len(self._cache) > CAPACITY:
+            self._cache.popitem(last=False)
+
+    def _compile(self, dispatch: Dispatch, layout: Any) -> Any:
+        logging.getLogger("wgrt").debug("compiling\n%s", dispatch.source)
+        try:
+            module = self._driver.module(self._device, dispatch.source, self._trusted)
+            return self._device.create_compute_pipeline(layout=layout, compute={"module": module, "entry_point": "main"})
+        except self._driver.api.GPUError as error:
+            raise DeviceError(f"The driver refused the shader for {', '.join(dispatch.origins[:3])}: {error}") from None

@@ -1,0 +1,97 @@
+"""Buffers, and pools that keep them for reuse."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+ALIGNMENT = 16  # every buffer holds whole vectors, so a kernel may load or store past the last element
+
+
+class Buffer:
+    __slots__ = ("gpu", "handle", "host", "size")
+
+    def __init__(self, gpu: Any, host: np.ndarray | None = None) -> None:
+        self.gpu, self.handle, self.size = gpu, gpu._internal, gpu.size
+        self.host = host  # its bytes, if it lies in our memory
+
+
+class Lease:
+    """A buffer that goes back to its pool when the last reference to this is dropped, on whichever thread."""
+
+    __slots__ = ("__weakref__", "_returned", "buffer")
+
+    def __init__(self, buffer: Buffer, returned: deque[Buffer]) -> None:
+        self.buffer, self._returned = buffer, returned
+
+    def __del__(self) -> None:
+        self._returned.append(self.buffer)
+
+
+def padded(nbytes: int) -> int:
+    return max(ALIGNMENT, nbytes + -nbytes % ALIGNMENT)
+
+
+def bucket(nbytes: int) -> int:
+    """One of eight sizes in each doubling, so at most an eighth is wasted."""
+    step = max(256, 1 << max(0, nbytes.bit_length() - 4))
+    return max(step, nbytes + -nbytes % step)
+
+
+class Pool:
+    """`policy` says what happens to a returned buffer.
+
+    none: it is destroyed before the next is made. lazy: it is destroyed when a run ends. exact: it is kept for a
+    request of the same size. bucket: sizes are rounded up, and it is kept for a request in the same bucket.
+    """
+
+    def __init__(self, create: Callable[[int], Buffer], policy: str, largest: int, max_idle: int = 256 << 20) -> None:
+        self._create, self._policy, self._largest = create, policy, largest
+        self._max_idle = max_idle if policy in ("exact", "bucket") else 0
+        self._returned: deque[Buffer] = deque()
+        self._idle: dict[int, list[Buffer]] = {}  # by size; the size that was returned longest ago comes first
+        self.idle_bytes = self.bytes = self.peak_bytes = 0
+
+    def acquire(self, nbytes: int, exact: bool = False) -> Lease:
+        self._collect()
+        size = padded(nbytes)
+        if self._policy == "bucket" and not exact:
+            size = min(bucket(size), max(self._largest, size))
+        if self._policy == "none":
+            self.trim(0)
+        if self._max_idle and self._idle.get(size):
+            self.idle_bytes -= size
+            return Lease(self._idle[size].pop(), self._returned)
+        buffer = self._create(size)
+        self.bytes += buffer.size
+        self.peak_bytes = max(self.peak_bytes, self.bytes)
+        return Lease(buffer, self._returned)
+
+    def discard(self, lease: Lease) -> None:
+        """Destroy a buffer now, since nothing will ask for its size again."""
+        lease._returned = deque()
+        self._destroy(lease.buffer)
+
+    def trim(self, keep: int | None = None) -> None:
+        """Destroy idle buffers until at most `keep` bytes are left. No recorded command may still name them."""
+        self._collect()
+        while self.idle_bytes > (self._max_idle if keep is None else keep):
+            size, buffers = next(iter(self._idle.items()))
+            if buffers:
+                self.idle_bytes -= size
+                self._destroy(buffers.pop(0))
+            else:
+                del self._idle[size]
+
+    def _collect(self) -> None:
+        while self._returned:
+            buffer = self._returned.popleft()
+            self._idle[buffer.size] = [*self._idle.pop(buffer.size, ()), buffer]
+            self.idle_bytes += buffer.size
+
+    def _destroy(self, buffer: Buffer) -> None:
+        self.bytes -= buffer.size
+        buffer.gpu.destroy()

@@ -1,0 +1,78 @@
+"""Record and submit commands through the driver's C interface, which costs a fraction of its Python wrapper."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from wgrt.device.drivers import Driver
+from wgrt.device.pool import Buffer
+
+Call = tuple[Any, Any, int, int]  # the C handles of a pipeline and a bind group, and the workgroups in x and y
+
+# Dispatches go out in pieces, so the GPU starts while the host is still encoding. A submit costs as much as about ten
+# dispatches, so the pieces grow.
+FIRST_PIECE = 8
+LARGEST_PIECE = 128
+
+
+class Recorder:
+    """Holds a run's commands until they are submitted. Errors in them are raised by `flush`."""
+
+    def __init__(self, driver: Driver, device: Any) -> None:
+        self._lib, self._checked, self._ffi = driver.lib, driver.checked, driver.ffi
+        self._device, self._queue = device._internal, device.queue._internal
+        self._encoder: Any = None
+        self._commands = driver.ffi.new("WGPUCommandBuffer[1]")
+
+    def _open(self) -> Any:
+        if self._encoder is None:
+            self._encoder = self._lib.wgpuDeviceCreateCommandEncoder(self._device, self._ffi.NULL)
+        return self._encoder
+
+    def write(self, buffer: Buffer, data: Any, offset: int = 0) -> None:
+        """Write whole words. This takes effect before every command that is not yet submitted."""
+        self._lib.wgpuQueueWriteBuffer(self._queue, buffer.handle, offset, self._ffi.from_buffer(data), len(data))
+
+    def copy(self, source: Buffer, start: int, target: Buffer, at: int, nbytes: int) -> None:
+        words = nbytes + -nbytes % 4
+        self._lib.wgpuCommandEncoderCopyBufferToBuffer(self._open(), source.handle, start, target.handle, at, words)
+
+    def dispatch(self, calls: Sequence[Call]) -> None:
+        start, piece = 0, FIRST_PIECE
+        while len(calls) - start > 2 * piece:
+            self.compute_pass(calls[start : start + piece])
+            self.flush()
+            start, piece = start + piece, min(3 * piece, LARGEST_PIECE)
+        if calls:
+            self.compute_pass(calls[start:])
+
+    def compute_pass(self, calls: Sequence[Call], descriptor: Any = None) -> None:
+        lib, null = self._lib, self._ffi.NULL
+        set_pipeline, set_group = lib.wgpuComputePassEncoderSetPipeline, lib.wgpuComputePassEncoderSetBindGroup
+        dispatch = lib.wgpuComputePassEncoderDispatchWorkgroups
+        handle = lib.wgpuCommandEncoderBeginComputePass(self._open(), descriptor or null)
+        for pipeline, group, x, y in calls:
+            set_pipeline(handle, pipeline)
+            set_group(handle, 0, group, 0, null)
+            dispatch(handle, x, y, 1)
+        lib.wgpuComputePassEncoderEnd(handle)
+        lib.wgpuComputePassEncoderRelease(handle)
+
+    def resolve(self, queries: Any, count: int, target: Buffer) -> None:
+        self._lib.wgpuCommandEncoderResolveQuerySet(self._open(), queries._internal, 0, count, target.handle, 0)
+
+    def flush(self) -> None:
+        try:
+            self._commands[0] = self._checked.wgpuCommandEncoderFinish(self._open(), self._ffi.NULL)
+        finally:
+            self.discard()
+        try:
+            self._checked.wgpuQueueSubmit(self._queue, 1, self._commands)
+        finally:
+            self._lib.wgpuCommandBufferRelease(self._commands[0])
+
+    def discard(self) -> None:
+        encoder, self._encoder = self._encoder, None
+        if encoder is not None:
+            self._lib.wgpuCommandEncoderRelease(encoder)

@@ -1,0 +1,140 @@
+"""One stage of a plan on a device: what each set of sizes works out to, and the pipelines and bind groups for it."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from wgrt.device.context import Context
+from wgrt.device.pool import Buffer
+from wgrt.device.recorder import Call
+from wgrt.ir import symbolic as sym
+from wgrt.plan.data import Dispatch, Stage, Tensor
+from wgrt.plan.sizes import evaluator
+from wgrt.wgsl.shader import fold_groups
+
+REMEMBERED_SHAPES = 256
+REMEMBERED_GROUPS = 4  # for each dispatch; a cache that stays on the device takes turns among a few buffers
+
+
+@dataclass
+class Sized:
+    """A stage with its expressions evaluated."""
+
+    uniform: bytes
+    needs: list[tuple[int, int]]  # slots and bytes
+    active: list[tuple[int, int, int]]  # dispatches, and their workgroups in x and y
+    shapes: list[tuple[int, ...]]  # of the tensors that it yields
+    calls: list[Call]
+    version: int = -1  # of the bindings that `calls` holds
+
+
+class BoundStage:
+    def __init__(self, context: Context, stage: Stage, yields: Sequence[Tensor], page_bytes: int) -> None:
+        self.context, self.stage, self._page_bytes = context, stage, page_bytes
+        dispatches = stage.dispatches
+        self._guards = evaluator(stage.guards)
+        self._evaluate = evaluator(
+            stage.sizes,
+            [need.nbytes for need in stage.needs],
+            [need.when for need in stage.needs],
+            [dispatch.groups for dispatch in dispatches],
+            [dispatch.when for dispatch in dispatches],
+            *(tensor.shape for tensor in yields),
+        )
+        self._sized: OrderedDict[tuple[int, ...], Sized] = OrderedDict()
+        self._first_sizes: dict[str, int] | None = None
+        self._varied: set[str] = set()
+        self._pipelines: list[Any] = [None] * len(dispatches)
+        self._groups: list[Any] = [None] * len(dispatches)
+        self._old_groups: list[dict[tuple[Buffer, ...], Any]] = [{} for _ in dispatches]
+        self._version = 0
+        self._readers: dict[int, list[int]] = {}
+        for number, dispatch in enumerate(dispatches):
+            for bound in dispatch.bindings:
+                self._readers.setdefault(bound.slot, []).append(number)
+        self._bind = context.binder()
+        self._uniform = context.uniforms.acquire(4 * len(stage.sizes))
+        self._written = b""
+
+    def sized(self, sizes: Mapping[str, int]) -> Sized | None:
+        """None if a guard fails."""
+        key = tuple(sizes.values())
+        if (found := self._sized.get(key)) is not None:
+            self._sized.move_to_end(key)
+            return found
+        if min(self._guards(sizes)[0], default=0) < 0:
+            return None
+        words, nbytes, needed, groups, when, *shapes = self._evaluate(sizes)
+        needs: dict[int, int] = {}
+        for need, amount, condition in zip(self.stage.needs, nbytes, needed):
+            if condition >= 0 and amount > needs.get(need.slot, -1):
+                needs[need.slot] = amount
+        active = [(k, *fold_groups(count)) for k, count in enumerate(groups) if when[k] >= 0]
+        self._compile([*(k for k, _, _ in active), *self._foreseen(sizes)])
+        uniform = np.array([word & 0xFFFFFFFF for word in words], np.uint32).tobytes()
+        found = self._sized[key] = Sized(uniform, list(needs.items()), active, list(map(tuple, shapes)), [])
+        if len(self._sized) > REMEMBERED_SHAPES:
+            self._sized.popitem(last=False)
+        return found
+
+    def _foreseen(self, sizes: Mapping[str, int]) -> set[int]:
+        """When a size first changes, the variants that its other values would choose. Later runs then compile nothing."""
+        first = self._first_sizes = self._first_sizes or dict(sizes)
+        changed = {name for name, value in sizes.items() if value != first[name]}
+        if changed <= self._varied:
+            return set()
+        self._varied |= changed
+        chosen: set[int] = set()
+        for step in range(-16, 7):
+            trial = {
+                name: min(sym.MAX_SIZE, 1 + int(max(value, first[name]) * 1.4**step)) if name in self._varied else value
+                for name, value in sizes.items()
+            }
+            chosen.update(k for k, condition in enumerate(self._evaluate(trial)[4]) if condition >= 0)
+        return chosen
+
+    def certain(self) -> list[Dispatch]:
+        """The dispatches that every run needs."""
+        return [dispatch for dispatch in self.stage.dispatches if dispatch.when == 0]
+
+    def _compile(self, numbers: Iterable[int]) -> None:
+        missing = {k: self.stage.dispatches[k] for k in numbers if self._pipelines[k] is None}
+        if missing:
+            with self.context.pipelines.compiling(missing.values()) as ready:
+                pass
+            for k, dispatch in missing.items():
+                self._pipelines[k] = ready[dispatch.source]
+
+    def rebind(self, slot: int) -> None:
+        """The slot has another buffer now."""
+        for number in self._readers.get(slot, ()):
+            self._groups[number] = None
+            self._version += 1
+
+    def calls(self, sized: Sized, buffers: Sequence[Any]) -> list[Call]:
+        """What to record, with the uniform buffer made ready for it."""
+        if sized.uniform != self._written:
+            self.context.recorder.write(self._uniform.buffer, sized.uniform)
+            self._written = sized.uniform
+        if sized.version != self._version:
+            pipelines, groups = self._pipelines, self._groups
+            sized.calls = [(pipelines[k]._internal, groups[k] or self._group(k, buffers), x, y) for k, x, y in sized.active]
+            sized.version = self._version
+        return sized.calls
+
+    def _group(self, number: int, buffers: Sequence[Buffer]) -> Any:
+        dispatch, old, page = self.stage.dispatches[number], self._old_groups[number], self._page_bytes
+        key = tuple(buffers[bound.slot] for bound in dispatch.bindings)
+        if key not in old:
+            if len(old) == REMEMBERED_GROUPS:
+                del old[next(iter(old))]
+            ranges = [(b, bound.page * page, min(page, b.size - bound.page * page)) for b, bound in zip(key, dispatch.bindings)]
+            uniform = self._uniform.buffer
+            old[key] = self._bind(self.context.pipelines.layout(dispatch)[0], [(uniform, 0, uniform.size), *ranges])
+        self._groups[number] = old[key]
+        return old[key]

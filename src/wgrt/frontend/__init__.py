@@ -1,0 +1,1 @@
+"""Read ONNX, and lower each operator to the graph."""

@@ -1,0 +1,57 @@
+"""Operators that the ONNX standard defines as functions of other operators. They need no lowering of their own."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import onnx
+from onnx import defs, helper
+
+from wgrt.frontend.model import Body, Operation, read_attribute, read_function
+from wgrt.frontend.tensors import TensorReader
+from wgrt.frontend.value import Value
+
+
+def schema(domain: str, op_type: str, opset: int) -> defs.OpSchema | None:
+    try:
+        return defs.get_schema(op_type, opset, domain)
+    except (defs.SchemaError, TypeError):
+        return None
+
+
+def _versions(found: Any, opset: int) -> list[int]:
+    return [v for v in (*found.function_opset_versions, *found.context_dependent_function_opset_versions) if v <= opset]
+
+
+def is_standard(domain: str, op_type: str, opset: int) -> bool:
+    found = schema(domain, op_type, opset)
+    return found is not None and bool(_versions(found, opset))
+
+
+def standard(operation: Operation, attributes: Mapping[str, Any], inputs: Sequence[Value | None], opset: int) -> Body:
+    found: Any = schema(operation.domain, operation.op_type, opset)
+    version, reader = max(_versions(found, opset)), TensorReader(None)
+    if version in found.function_opset_versions:
+        data = found.get_function_with_opset_version(version)
+    else:
+        node = helper.make_node(operation.op_type, operation.inputs, operation.outputs, **attributes)
+        types = [_type(value).SerializeToString() for value in inputs]
+        data = found.get_context_dependent_function_with_opset_version(version, node.SerializeToString(), types)
+    defaults = {
+        name: read_attribute(attribute.default_value, reader)
+        for name, attribute in found.attributes.items()
+        if attribute.default_value.type
+    }
+    body = read_function(onnx.FunctionProto.FromString(data), reader)
+    produced = {name for step in body.operations for name in step.outputs}
+    asked = max((k + 1 for k, declared in enumerate(body.outputs) if declared.name in produced), default=0)
+    return replace(body, outputs=body.outputs[:asked], defaults=defaults)
+
+
+def _type(value: Value | None) -> onnx.TypeProto:
+    if value is None:
+        return onnx.TypeProto()
+    shape = [dim if isinstance(dim, int) else None for dim in value.shape]
+    return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(value.dtype), shape)

@@ -1,0 +1,169 @@
+"""Arithmetic, comparison, logic, casts and elementary functions."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import reduce
+
+import ml_dtypes
+import numpy as np
+
+from wgrt.frontend.registry import one_of, op, require
+from wgrt.frontend.tensors import dtype_of
+from wgrt.frontend.value import Value, apply, full, where
+from wgrt.ir import dtypes, fold
+
+
+def _direct(name: str, operation: str, arity: int, kinds: str) -> None:
+    def lower(*operands: Value) -> Value:
+        require(len(operands) == arity, f"it takes {arity} inputs, not {len(operands)}")
+        require(dtypes.kind(operands[0].dtype) in kinds, f"it is not defined for {operands[0].dtype}")
+        return apply(operation, *operands)
+
+    op(name, since=7 if arity == 2 else 1)(lower)
+
+
+for _name in ("Add", "Sub", "Mul", "Div", "Less"):
+    _direct(_name, _name.lower(), 2, "fiu")
+for _name in ("Sqrt", "Exp", "Log", "Sin", "Cos", "Atan", "Tanh", "Erf", "Floor", "Ceil", "Round", "IsNaN"):
+    _direct(_name, _name.lower(), 1, "f")
+for _name in ("And", "Or", "Xor", "Not"):
+    _direct(_name, _name.lower(), 1 if _name == "Not" else 2, "b")
+    _direct(f"Bitwise{_name}", _name.lower(), 1 if _name == "Not" else 2, "iu")
+_direct("Neg", "neg", 1, "fi")
+_direct("Abs", "abs", 1, "fiu")
+_direct("Equal", "equal", 2, "fiubO")
+_direct("LessOrEqual", "less_equal", 2, "fiu")
+op("Where")(where)
+
+
+@op("Greater", since=7)
+def greater(a: Value, b: Value) -> Value:
+    return a > b
+
+
+@op("GreaterOrEqual")
+def greater_or_equal(a: Value, b: Value) -> Value:
+    return a >= b
+
+
+@op("Sum")
+def sum_(first: Value, *rest: Value) -> Value:
+    return reduce(Value.__add__, rest, first)
+
+
+@op("Mean")
+def mean(first: Value, *rest: Value) -> Value:
+    return sum_(first, *rest) / (1 + len(rest))
+
+
+@op("Max")
+def max_(first: Value, *rest: Value) -> Value:
+    return reduce(Value.maximum, rest, first)
+
+
+@op("Min")
+def min_(first: Value, *rest: Value) -> Value:
+    return reduce(Value.minimum, rest, first)
+
+
+@op("Reciprocal")
+def reciprocal(x: Value) -> Value:
+    return 1 / x
+
+
+@op("Sign")
+def sign(x: Value) -> Value:
+    positive = where(x > 0, full((), 1, x.dtype), x)
+    return positive if dtypes.kind(x.dtype) == "u" else where(x < 0, -1, positive)
+
+
+@op("Mod")
+def mod(a: Value, b: Value, *, fmod: int = 0) -> Value:
+    rest = a.rem(b)
+    if fmod or dtypes.kind(a.dtype) == "u":
+        return rest
+    return where(~rest.equal(0) & ((rest < 0) ^ (b < 0)), rest + b, rest)
+
+
+@op("Pow", since=7)
+def power(x: Value, exponent: Value) -> Value:
+    fixed = fold.uniform_value(exponent.node) if exponent.size == 1 and exponent.rank <= x.rank else None
+    if fixed in (2, 3):
+        return x * x if fixed == 2 else x * x * x
+    if fixed in (0.5, -0.5) and dtypes.is_float(x.dtype):
+        return x.sqrt() if fixed > 0 else 1 / x.sqrt()
+    if dtypes.is_float(exponent.dtype) and not dtypes.is_float(x.dtype):
+        return apply("pow", x.cast(dtypes.working(exponent.dtype)), exponent).convert(dtypes.F32).cast(x.dtype)
+    return apply("pow", x, exponent.convert(dtypes.working(x.dtype))).convert(x.dtype)
+
+
+@op("BitShift")
+def bit_shift(x: Value, y: Value, *, direction: str) -> Value:
+    one_of("direction", direction, ("LEFT", "RIGHT"))
+    return x << y if direction == "LEFT" else x >> y
+
+
+@op("IsInf")
+def is_inf(x: Value, *, detect_negative: int = 1, detect_positive: int = 1) -> Value:
+    largest = float(ml_dtypes.finfo(dtypes.working(x.dtype)).max)
+    none = full(x.shape, False, dtypes.BOOL)
+    return (x > largest if detect_positive else none) | (x < -largest if detect_negative else none)
+
+
+@op("Clip")
+def clip_by_attributes(x: Value, *, min: float = -math.inf, max: float = math.inf) -> Value:
+    return x.maximum(min).minimum(max)
+
+
+@op("Clip", since=11)
+def clip(x: Value, low: Value | None = None, high: Value | None = None) -> Value:
+    x = x if low is None else x.maximum(low.reshape())
+    return x if high is None else x.minimum(high.reshape())
+
+
+def cast_to(x: Value, dtype: np.dtype, saturate: int = 1) -> Value:
+    if saturate and dtypes.is_float(dtype) and dtypes.bits(dtype) == 8 and x.dtype != dtype:
+        largest = float(ml_dtypes.finfo(dtype).max)
+        x = x.convert(dtypes.F32).maximum(-largest).minimum(largest)
+    return x.cast(dtype)
+
+
+@op("Cast", since=6)
+def cast(x: Value, *, to: int, saturate: int = 1, round_mode: str = "up") -> Value:
+    return cast_to(x, dtype_of(to), saturate)
+
+
+@op("CastLike")
+def cast_like(x: Value, like: Value, *, saturate: int = 1, round_mode: str = "up") -> Value:
+    return cast_to(x, like.dtype, saturate)
+
+
+def log1p(x: Value) -> Value:
+    return where(abs(x) < 0.01, x * (1 - x * (1 / 2 - x * (1 / 3 - x / 4))), (1 + x).log())
+
+
+def expm1(x: Value) -> Value:
+    return where(abs(x) < 0.1, x * (1 + x * (1 / 2 + x * (1 / 6 + x * (1 / 24 + x / 120)))), x.exp() - 1)
+
+
+def _odd(x: Value, of_magnitude: Callable[[Value], Value]) -> Value:
+    result = of_magnitude(abs(x))
+    return where(x < 0, -result, result)
+
+
+_DERIVED: dict[str, Callable[[Value], Value]] = {
+    "Tan": lambda x: x.sin() / x.cos(),
+    "Asin": lambda x: 2 * (x / (1 + ((1 - x) * (1 + x)).sqrt())).atan(),
+    "Acos": lambda x: 2 * ((1 - x) / (1 + x)).sqrt().atan(),
+    "Sinh": lambda x: (expm1(x) - expm1(-x)) / 2,
+    "Cosh": lambda x: (x.exp() + (-x).exp()) / 2,
+    "Asinh": lambda x: _odd(
+        x, lambda a: where(a > 1e9, a.log() + math.log(2), log1p(a + a * a / (1 + (1 + a * a).sqrt())))
+    ),
+    "Acosh": lambda x: (x + (x - 1).sqrt() * (x + 1).sqrt()).log(),
+    "Atanh": lambda x: _odd(x, lambda a: log1p(2 * a / (1 - a)) / 2),
+}
+for _name, _definition in _DERIVED.items():
+    op(_name)(_definition)

@@ -1,0 +1,75 @@
+"""The Reduce family, ArgMax and ArgMin."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+from wgrt.frontend import fetch
+from wgrt.frontend.registry import op
+from wgrt.frontend.value import Value, iota, where
+from wgrt.ir import dtypes
+from wgrt.ir import symbolic as sym
+from wgrt.ir.guards import ShapeError
+
+
+def _real(x: Value) -> Value:
+    return x if dtypes.is_float(x.dtype) else x.cast(dtypes.F32)
+
+
+def _log_sum_exp(x: Value, axes: list[int]) -> Value:
+    top = _real(x).max(axes)
+    top = where(abs(top) < math.inf, top, 0)
+    return (_real(x) - top).exp().sum(axes).log() + top
+
+
+_REDUCTIONS: dict[str, Callable[[Value, list[int]], Value]] = {
+    "Sum": Value.sum,
+    "Prod": Value.prod,
+    "Max": Value.max,
+    "Min": Value.min,
+    "Mean": Value.mean,
+    "L1": lambda x, axes: abs(x).sum(axes),
+    "L2": lambda x, axes: _real((x * x).sum(axes)).sqrt(),
+    "SumSquare": lambda x, axes: (x * x).sum(axes),
+    "LogSum": lambda x, axes: _real(x.sum(axes)).log(),
+    "LogSumExp": _log_sum_exp,
+}
+
+
+def _register(name: str, reduce: Callable[[Value, list[int]], Value]) -> None:
+    @op(f"Reduce{name}")
+    def lower(
+        x: Value,
+        listed: Value | None = None,
+        *,
+        axes: list[int] | None = None,
+        keepdims: int = 1,
+        noop_with_empty_axes: int = 0,
+    ) -> Value:
+        axes = axes if listed is None else fetch.ints(listed)
+        axes = x.axes(axes or ([] if noop_with_empty_axes else None))
+        result = reduce(x, axes).convert(x.dtype)
+        return result if keepdims else result.squeeze(axes)
+
+
+for _name, _reduce in _REDUCTIONS.items():
+    _register(_name, _reduce)
+
+
+def _position_of(x: Value, best: Value, axis: int, keepdims: int, last: int) -> Value:
+    if x.shape[axis] == 0:
+        raise ShapeError("the axis is empty")
+    wins = x.equal(best) | x.isnan() if dtypes.is_float(x.dtype) else x.equal(best)
+    candidates = where(wins, iota(x.shape, x.axis(axis)), 0 if last else sym.MAX_SIZE)
+    return candidates.reduce("max" if last else "min", axis, bool(keepdims)).cast(dtypes.I64)
+
+
+@op("ArgMax")
+def arg_max(x: Value, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Value:
+    return _position_of(x, x.max(axis), axis, keepdims, select_last_index)
+
+
+@op("ArgMin")
+def arg_min(x: Value, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Value:
+    return _position_of(x, x.min(axis), axis, keepdims, select_last_index)

@@ -1,0 +1,68 @@
+"""What can be checked about a model before any shape is known: its operators, their inputs and their attributes."""
+
+from __future__ import annotations
+
+import inspect
+from collections import defaultdict
+from collections.abc import Iterator
+
+from onnx import defs
+
+from wgrt import errors
+from wgrt.frontend import functions, registry
+from wgrt.frontend import ops as _  # noqa: F401 (fills the registry)
+from wgrt.frontend.model import Body, Model, Operation, Reference
+
+_PYTHON_TYPES = {"INT": int, "FLOAT": float, "STRING": str, "INTS": list, "FLOATS": list, "STRINGS": list, "GRAPH": Body}
+
+
+def check(model: Model) -> None:
+    """Raise for every operator that cannot run, in one message, or for the first node that is malformed."""
+    newest = defs.onnx_opset_version()
+    if model.opsets.get("", newest) > newest:
+        raise errors.NotImplemented(f"The model uses opset {model.opsets['']}, and the newest known is {newest}.")
+    unsupported: defaultdict[str, list[str]] = defaultdict(list)
+    checks = []
+    for operation in _operations([model.body, *model.functions.values()]):
+        domain, op_type = operation.domain, operation.op_type
+        opset = model.opsets.get(domain, 1)
+        if (operator := registry.find(domain, op_type, opset)) is not None:
+            checks.append((operation, operator, opset))
+        elif (domain, op_type) not in model.functions and not functions.is_standard(domain, op_type, opset):
+            unsupported[f"{domain}.{op_type}".lstrip(".") + f" (opset {opset})"].append(operation.label)
+    if unsupported:
+        lines = [f"  {name}: {at[0]}" + f" and {len(at) - 1} more" * (len(at) > 1) for name, at in unsupported.items()]
+        raise errors.NotImplemented("\n".join(["wgrt cannot run these operators:", *lines]))
+    for declared in model.body.inputs:
+        if declared.dtype is None:
+            raise errors.NotImplemented(f"Input {declared.name!r} is not a tensor.")
+    for arguments in checks:
+        _check_call(*arguments)
+
+
+def _operations(bodies: list[Body]) -> Iterator[Operation]:
+    for body in bodies:
+        for operation in body.operations:
+            bodies.extend(operation.bodies())
+            yield operation
+
+
+def _check_call(operation: Operation, operator: registry.Operator, opset: int) -> None:
+    inputs = list(operation.inputs)
+    while inputs and not inputs[-1]:
+        inputs.pop()
+    context = {name: 0 for name in ("opset", "outputs") if name in operator.signature.parameters}
+    try:
+        bound = operator.signature.bind(*inputs, **operation.attributes, **context)
+    except TypeError as error:
+        raise errors.InvalidGraph(f"{operation.label} has the wrong inputs or attributes: {error}.") from None
+    for name, value in bound.arguments.items():
+        parameter = operator.signature.parameters[name]
+        if value == "" and parameter.kind is not parameter.KEYWORD_ONLY and parameter.default is inspect.Parameter.empty:
+            raise errors.InvalidGraph(f"{operation.label} lacks its input {name}.")
+    schema = functions.schema(operation.domain, operation.op_type, opset) if operation.attributes else None
+    for name, value in operation.attributes.items():
+        attribute = schema and schema.attributes.get(name)
+        expected = attribute and _PYTHON_TYPES.get(attribute.type.name)
+        if attribute and expected and not isinstance(value, (expected, Reference)):
+            raise errors.InvalidGraph(f"{operation.label}: attribute {name} must be {attribute.type.name}.")

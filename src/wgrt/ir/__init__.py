@@ -1,0 +1,1 @@
+"""Types, symbolic integers, the graph's few node kinds, and their meaning in NumPy."""

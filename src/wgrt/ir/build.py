@@ -1,0 +1,111 @@
+"""Constructors for the nodes that compute. Each settles empty tensors and trivial cases, then folds what it can."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from wgrt.ir import dtypes, fold, graph, views
+from wgrt.ir import symbolic as sym
+from wgrt.ir.evaluate import PREDICATES
+from wgrt.ir.graph import Node
+from wgrt.ir.symbolic import Dim, Shape
+
+# A kernel can bind only so many buffers, so a long concatenation is made of short ones.
+_CONCAT_WIDTH = 4
+
+
+def full(shape: Shape, value: object, dtype: np.dtype) -> Node:
+    return views.broadcast(fold.constant(value, dtype), shape)
+
+
+def index(shape: Shape, value: Dim, dtype: np.dtype = dtypes.I32) -> Node:
+    """A tensor of an expression in `axes(shape)`, whose values fit 32 bits."""
+    return fold.finish(graph.Index(shape, dtype, (), value))
+
+
+def elementwise(op: str, args: Sequence[Node], dtype: np.dtype | None = None) -> Node:
+    """`op` on arguments of one shape. Float32 may be mixed with a narrow float, which the result then has."""
+    if dtype is None:
+        operands = args[1:] if op == "where" else args
+        dtype = dtypes.BOOL if op in PREDICATES else min((arg.dtype for arg in operands), key=dtypes.bits)
+    kept = _unchanged_operand(op, args)
+    if kept is not None and kept.dtype == dtype:
+        return kept
+    return fold.finish(graph.Map(args[0].shape, dtype, tuple(args), op))
+
+
+def _unchanged_operand(op: str, args: Sequence[Node]) -> Node | None:
+    if op in ("cast", "convert"):
+        return args[0]
+    if op == "where" and (condition := fold.uniform_value(args[0])) is not None:
+        return args[1] if condition else args[2]
+    neutral = {"add": 0, "sub": 0, "mul": 1, "div": 1, "pow": 1}.get(op)
+    if neutral is not None and fold.uniform_value(args[1]) == neutral:
+        return args[0]
+    if op in ("add", "mul") and fold.uniform_value(args[0]) == neutral:
+        return args[1]
+    return None
+
+
+def concat(parts: Sequence[Node], axis: int) -> Node:
+    first = parts[0]
+    shape = (*first.shape[:axis], sum(part.shape[axis] for part in parts), *first.shape[axis + 1 :])
+    parts = [part for part in parts if part.shape[axis] != 0] or [first]
+    if len(parts) > _CONCAT_WIDTH and not all(map(fold.is_weight, parts)):
+        step = -(-len(parts) // _CONCAT_WIDTH)
+        parts = [concat(parts[k : k + step], axis) for k in range(0, len(parts), step)]
+    return parts[0] if len(parts) == 1 else fold.finish(graph.Concat(shape, first.dtype, tuple(parts), axis))
+
+
+def gather(source: Node, coordinates: Sequence[Node]) -> Node:
+    return fold.finish(graph.Gather(coordinates[0].shape, source.dtype, (source, *coordinates)))
+
+
+def identity(op: str, dtype: np.dtype) -> float:
+    """The value that leaves a reduction unchanged."""
+    lowest, highest = dtypes.limits(dtype)
+    return {"add": 0, "mul": 1, "max": lowest, "min": highest}[op]
+
+
+def reduce(op: str, source: Node, axes: Sequence[int]) -> Node:
+    shape = tuple(1 if k in axes else dim for k, dim in enumerate(source.shape))
+    dtype = dtypes.working(source.dtype)
+    if source.size == 0:
+        return full(shape, identity(op, dtype), dtype)
+    if shape == source.shape:
+        return elementwise("convert", [source], dtype)
+    real = tuple(k for k in sorted(axes) if source.shape[k] != 1)
+    return fold.finish(graph.Reduce(shape, dtype, (source,), op, real))
+
+
+def matmul(a: Node, b: Node) -> Node:
+    """`[*batch, *rows, k]` times `[*batch, k, n]`."""
+    shape = (*a.shape[:-1], b.shape[-1])
+    if b.size == 0:
+        return full(shape, 0, a.dtype)
+    if dtypes.is_float(a.dtype) and a.shape[-1] != 1:
+        return fold.finish(graph.MatMul(shape, a.dtype, (a, b)))
+    # The matmul templates work in floats. This is the definition.
+    batch, terms = len(b.shape) - 2, (*a.shape, b.shape[-1])
+    position = graph.axes(terms)
+    left, right = views.view(a, terms, position[:-1]), views.view(b, terms, (*position[:batch], *position[-2:]))
+    total = reduce("add", elementwise("mul", [left, right]), [len(terms) - 2])
+    return views.reshape(elementwise("convert", [total], a.dtype), shape)
+
+
+def reduced_size(node: graph.Reduce) -> Dim:
+    return sym.product(node.args[0].shape[k] for k in node.axes)
+
+
+def is_row_reduction(node: Node) -> bool:
+    """Whether a node reduces its argument's innermost axis, along which neighbours are close in memory."""
+    return isinstance(node, graph.Reduce) and all(dim == 1 for dim in node.shape[node.axes[-1] :])
+
+
+def rebuild(node: Node, args: Sequence[Node]) -> Node:
+    """`node` with other arguments of the same shapes, simplified again."""
+    if tuple(args) == node.args:
+        return node
+    return views.like(node, args) if isinstance(node, graph.View) else graph.with_args(node, args)

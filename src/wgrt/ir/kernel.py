@@ -1,0 +1,42 @@
+"""A fusion group: the part of a graph that one shader computes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from wgrt.ir import graph
+from wgrt.ir.graph import Node
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """Computes `root` from the stored `inputs`, with everything between them inlined.
+
+    `anchors` are the Call nodes in between, arguments first. There is none, or one, or several reductions along the
+    same rows. Each is read only at the position of the element of `root` that is being computed.
+    """
+
+    root: Node
+    inputs: frozenset[Node]
+    anchors: tuple[Node, ...]
+    output: Node  # the stored tensor that receives the result: `root`, unless a template has rewritten the kernel
+
+    def nodes(self) -> list[Node]:
+        return [node for node in graph.walk([self.root], self.inputs.__contains__) if node not in self.inputs]
+
+    def replacing(self, anchor: Node, equivalent: Node, *stored: Node) -> Kernel:
+        """The same kernel with its anchor computed another way, which may read further stored tensors."""
+        new = {anchor: equivalent}
+        for node in self.nodes():
+            if any(arg in new for arg in node.args):
+                new[node] = graph.with_args(node, [new.get(arg, arg) for arg in node.args])
+        return group(new[self.root], self.inputs.union(stored), self.output)
+
+
+def group(root: Node, stored: frozenset[Node] | set[Node], output: Node | None = None) -> Kernel:
+    """The kernel that computes `root` when the nodes in `stored` are in memory."""
+    nodes = graph.walk([root], lambda node: node in stored and node is not root)
+    inputs = frozenset(node for node in nodes if node in stored and node is not root)
+    inner = {node.args[1] for node in nodes if isinstance(node, graph.Attention) and node not in inputs}
+    anchors = tuple(node for node in nodes if isinstance(node, graph.Call) and node not in inputs and node not in inner)
+    return Kernel(root, inputs, anchors, output or root)

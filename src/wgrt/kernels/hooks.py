@@ -1,0 +1,191 @@
+"""What the tiled templates share: hooks that load and store fused expressions, and staging through workgroup memory.
+
+A template sees each tensor as a stack of matrices, and calls `hook(batch, row, col)`, where `col` counts vectors. It
+may call past the edges: a load there repeats the edge or gives zero, and a store does nothing.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import jinja2
+
+from wgrt.ir import graph
+from wgrt.ir import symbolic as sym
+from wgrt.ir.graph import Node
+from wgrt.ir.kernel import Kernel
+from wgrt.ir.symbolic import Dim
+from wgrt.wgsl import types
+from wgrt.wgsl.block import Block
+from wgrt.wgsl.emitter import Emitter, Position, Term
+from wgrt.wgsl.shader import Shader
+
+_PARAMETERS = "batch: u32, row: u32, col: u32"
+
+
+@cache
+def _compile(template: str) -> jinja2.Template:
+    return jinja2.Template(template, line_statement_prefix="#", undefined=jinja2.StrictUndefined)
+
+
+def render(template: str, **holes: Any) -> str:
+    """Fill a Jinja template whose statements are the lines that start with `#`."""
+    return _compile(template).render(holes).strip()
+
+
+@dataclass(frozen=True)
+class Matrices:
+    """A tensor as `[batch, rows, cols]`: its first `batch_rank` dimensions, the middle ones, and the last."""
+
+    node: Node
+    batch_rank: int
+
+    @property
+    def batches(self) -> Dim:
+        return sym.product(self.node.shape[: self.batch_rank])
+
+    @property
+    def rows(self) -> Dim:
+        return sym.product(self.node.shape[self.batch_rank : -1])
+
+    @property
+    def cols(self) -> Dim:
+        return self.node.shape[-1]
+
+    def position(self, row: Dim, col: Dim) -> Position:
+        shape, rank = self.node.shape, self.batch_rank
+        batch = sym.index("batch", self.batches)
+        return (*graph.unflatten(batch, shape[:rank]), *graph.unflatten(row, shape[rank:-1]), col)
+
+
+@dataclass(frozen=True)
+class Edges:
+    """The tile in which a template walks a matrix, and the directions in which it sums, where padding must be zero."""
+
+    rows: int
+    cols: int
+    summed: str = ""  # "row", "col" or neither
+
+
+class Hooks:
+    def __init__(self, shader: Shader, kernel: Kernel) -> None:
+        self.shader, self.kernel = shader, kernel
+
+    def _define(self, signature: str, body: str) -> None:
+        self.shader.functions.append(f"fn {signature} {{\n{body}\n}}")
+
+    def _clamped(self, matrices: Matrices, edges: Edges, lanes: int) -> tuple[Emitter, Position, list[str]]:
+        """A function body with its position inside the matrix, and the tests for being past a summed edge."""
+        body = Emitter(self.shader, self.kernel.inputs, lanes)
+        place, past = [], []
+        for name, extent, tile, unit in ("row", matrices.rows, edges.rows, 1), ("col", matrices.cols, edges.cols, lanes):
+            count = extent // unit
+            if extent % tile == 0:
+                place.append(sym.index(name, count))
+            else:
+                place.append(body.index(f"min({name}, {body.integer(count - 1)})", count))
+                past += [f"{name} >= {body.integer(count)}"] if name == edges.summed else []
+        return body, matrices.position(place[0], place[1] * lanes + body.lane), past
+
+    def load(self, name: str, matrices: Matrices, edges: Edges, lanes: int = 4) -> None:
+        """Define `name(batch, row, col) -> vec4f`."""
+        result = "vec4f" if lanes == 4 else "f32"
+        if matrices.cols % lanes != 0:
+            self.load(f"{name}_one", matrices, edges, lanes=1)
+            parts = ", ".join(f"{name}_one(batch, row, col * 4u + {lane}u)" for lane in range(4))
+            self._define(f"{name}({_PARAMETERS}) -> vec4f", f"return vec4f({parts});")
+            return
+        body, position, past = self._clamped(matrices, edges, lanes)
+        self._return(name, result, body, body.vector(matrices.node, position), past)
+
+    def load_halves(self, name: str, matrices: Matrices, edges: Edges, lanes: int = 8) -> None:
+        """Define `name(batch, row, col) -> vec4u`, which gives eight float16 values as they are packed in memory."""
+        result = f"vec{lanes // 2}u"
+        if matrices.cols % lanes == 0:
+            body, position, past = self._clamped(matrices, edges, lanes)
+            if (words := body.halves(matrices.node, position)) is not None:
+                self._return(name, result, body, words, past)
+                return
+        if lanes == 8:
+            self.load_halves(f"{name}_four", matrices, edges, lanes=4)
+            text = f"return vec4u({name}_four(batch, row, col * 2u), {name}_four(batch, row, col * 2u + 1u));"
+        else:
+            self.load(f"{name}_f32", matrices, edges)
+            text = f"let v = {name}_f32(batch, row, col);\nreturn vec2u(pack2x16float(v.xy), pack2x16float(v.zw));"
+        self._define(f"{name}({_PARAMETERS}) -> {result}", text)
+
+    def _return(self, name: str, result: str, body: Emitter, value: str, past: Collection[str]) -> None:
+        body.add(f"return select({value}, {result}(), {' || '.join(past)});" if past else f"return {value};")
+        self._define(f"{name}({_PARAMETERS}) -> {result}", body.text())
+
+    def elementwise(self, name: str, matrices: Matrices, edges: Edges, given: Node) -> None:
+        """Define `name(batch, row, col, value: f32) -> f32`: one element of the matrices, from that of `given`."""
+        body, position, _ = self._clamped(matrices, edges, lanes=1)
+        body.known[given] = Term("value")
+        body.add(f"return {body.vector(matrices.node, position)};")
+        self._define(f"{name}({_PARAMETERS}, value: f32) -> f32", body.text())
+
+    def store(self, name: str, batch_rank: int, edges: Edges, lanes: int = 4) -> None:
+        """Define `name(batch, row, col, value: vec4f)`, which takes the anchor's value through the epilogue."""
+        kernel = self.kernel
+        matrices = Matrices(kernel.root, batch_rank)
+        if lanes == 4 and (matrices.cols % 4 != 0 or not writes_vectors(kernel)):
+            self.store(f"{name}_one", batch_rank, edges, lanes=1)
+            calls = (f"{name}_one(batch, row, col * 4u + {lane}u, value[{lane}]);" for lane in range(4))
+            self._define(f"{name}({_PARAMETERS}, value: vec4f)", "\n".join(calls))
+            return
+        body = Emitter(self.shader, kernel.inputs, lanes)
+        for axis, extent, tile, unit in ("row", matrices.rows, edges.rows, 1), ("col", matrices.cols, edges.cols, lanes):
+            if extent % tile != 0:
+                body.add(f"if ({axis} >= {body.integer(extent // unit)}) {{ return; }}")
+        col = sym.index("col", matrices.cols // lanes) * lanes + body.lane
+        position = matrices.position(sym.index("row", matrices.rows), col)
+        body.known[kernel.anchors[-1]] = Term("value", lanes > 1)
+        body.store(kernel.output, graph.flatten(position, kernel.root.shape), body.vector(kernel.root, position))
+        self._define(f"{name}({_PARAMETERS}, value: {'vec4f' if lanes == 4 else 'f32'})", body.text())
+
+
+def writes_vectors(kernel: Kernel) -> bool:
+    """Whether the values that a template holds can be vectors."""
+    return not any(types.is_wide(node.dtype) for node in (kernel.root, *kernel.anchors))
+
+
+@dataclass(frozen=True)
+class Staged:
+    """A tile of `rows` by `cols` vectors on its way from a load hook to workgroup memory.
+
+    It waits in registers, so that the loads for the next step are in flight while this one computes.
+    """
+
+    shader: Shader
+    hook: str
+    rows: int
+    cols: int
+    threads: int
+    address: Callable[[Dim, Dim], Dim]  # of a row and a column within the tile's place in workgroup memory
+
+    def _each(self, statement: Callable[[Block, str, Dim, Dim], str]) -> str:
+        block = Block(self.shader)
+        with block.scope(""):
+            for number, first in enumerate(range(0, self.rows * self.cols, self.threads)):
+                item, left = sym.index("t", self.threads) + first, self.rows * self.cols - first
+                text = statement(block, f"next_{self.hook}{number}", item // self.cols, item % self.cols)
+                block.add(text if left >= self.threads else f"if (t < {left}u) {{ {text} }}")
+        return block.text()
+
+    def declare(self, vector: str) -> str:
+        count = -(-self.rows * self.cols // self.threads)
+        return " ".join(f"var next_{self.hook}{number}: {vector};" for number in range(count))
+
+    def fetch(self, row: str, col: str) -> str:
+        return self._each(
+            lambda block, name, r, c: (
+                f"{name} = {self.hook}(batch, {row} + {block.integer(r)}, {col} + {block.integer(c)});"
+            )
+        )
+
+    def stash(self, array: str, base: str = "0u") -> str:
+        return self._each(lambda block, name, r, c: f"{array}[{base} + {block.integer(self.address(r, c))}] = {name};")

@@ -1,0 +1,145 @@
+"""The tiled matrix product for core WebGPU, in float32 registers. Convolutions reach it through their load hook."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from wgrt.ir import symbolic as sym
+from wgrt.ir.kernel import Kernel
+from wgrt.kernels.hooks import Edges, Hooks, Matrices, Staged, render
+from wgrt.wgsl.capabilities import Capabilities
+from wgrt.wgsl.shader import Launch, Shader, Target
+
+# A thread's rows and columns are interleaved with its neighbours', so that reads of workgroup memory do not conflict.
+# With `slices`, that many teams of threads each take a part of every step along k, and their sums meet at the end.
+TEMPLATE = """
+let batch = group / {{ tiles }};
+let row0 = group % {{ tiles }} / {{ tiles_across }} * {{ tile.m }}u;
+let col0 = group % {{ tiles_across }} * {{ tile.n // 4 }}u;
+let tx = t % {{ across }}u;
+let ty = t / {{ across }}u % {{ down }}u;
+let slice = t / {{ across * down }}u;
+#for i in rows
+{% for j in cols %}var c{{ i }}_{{ j }} = vec4f(); {% endfor +%}
+#endfor
+{{ a.declare("vec4f") }}
+{{ b.declare("vec4f") }}
+{{ a.fetch("row0", "0u") }}
+{{ b.fetch("0u", "col0") }}
+var stage = 0u;
+for (var k = {{ tile.k }}u; k < {{ depth }} + {{ tile.k }}u; k += {{ tile.k }}u) {
+  {{ a.stash("tile", "stage") }}
+  {{ b.stash("tile", "stage + %du" % b_start) }}
+  workgroupBarrier();
+  if (k < {{ depth }}) {
+    {{ a.fetch("row0", "k / 4u") }}
+    {{ b.fetch("k", "col0") }}
+  }
+  let at_a = stage + ty * {{ a_pitch }}u + slice * {{ quads }}u;
+  let at_b = stage + {{ b_start }}u + slice * {{ quads * tile.n }}u + tx;
+  #for q in range(quads)
+  {
+    #for i in rows
+    let a{{ i }} = tile[at_a + {{ i * down * a_pitch + q }}u];
+    #endfor
+    #for step in range(4)
+    #for j in cols
+    let b{{ step }}_{{ j }} = tile[at_b + {{ (4 * q + step) * tile.n // 4 + j * across }}u];
+    #for i in rows
+    c{{ i }}_{{ j }} = fma(vec4f(a{{ i }}[{{ step }}]), b{{ step }}_{{ j }}, c{{ i }}_{{ j }});
+    #endfor
+    #endfor
+    #endfor
+  }
+  #endfor
+  #if stages == 2
+  stage = {{ stage_size }}u - stage;
+  #else
+  workgroupBarrier();
+  #endif
+}
+#if tile.slices == 1
+#for i in rows
+#for j in cols
+store(batch, row0 + ty + {{ i * down }}u, col0 + tx + {{ j * across }}u, c{{ i }}_{{ j }});
+#endfor
+#endfor
+#else
+workgroupBarrier();
+#for i in rows
+#for j in cols
+tile[(slice * {{ tile.m }}u + ty + {{ i * down }}u) * {{ tile.n // 4 }}u + tx + {{ j * across }}u] = c{{ i }}_{{ j }};
+#endfor
+#endfor
+workgroupBarrier();
+for (var e = t; e < {{ area }}u; e += {{ tile.threads }}u) {
+  let total = tile[e]{% for s in range(1, tile.slices) %} + tile[e + {{ s * area }}u]{% endfor %};
+  store(batch, row0 + e / {{ tile.n // 4 }}u, col0 + e % {{ tile.n // 4 }}u, total);
+}
+#endif
+"""
+
+
+@dataclass(frozen=True)
+class Tile:
+    """A workgroup computes `m` by `n` results in steps of `k`; a thread holds `rows` by `cols` of them."""
+
+    m: int
+    n: int
+    k: int
+    rows: int
+    cols: int
+    slices: int = 1
+    stages: int = 2  # with two copies of the tile, a step needs one barrier; one is used if two do not fit
+
+    @property
+    def threads(self) -> int:
+        return self.m // self.rows * (self.n // self.cols) * self.slices
+
+    @property
+    def stage_size(self) -> int:
+        return self.m * (self.k // 4 + 1) + self.k * self.n // 4
+
+    def vectors(self, stages: int) -> int:
+        """The workgroup memory that it takes."""
+        return max(stages * self.stage_size, self.slices * self.m * self.n // 4 * (self.slices > 1))
+
+    def fits(self, caps: Capabilities) -> bool:
+        return self.threads <= caps.workgroup_threads and 16 * self.vectors(1) <= caps.workgroup_bytes
+
+
+def operands(kernel: Kernel) -> tuple[Matrices, Matrices]:
+    a, b = kernel.anchors[0].args
+    return Matrices(a, len(b.shape) - 2), Matrices(b, len(b.shape) - 2)
+
+
+def write(kernel: Kernel, target: Target, tile: Tile) -> list[Launch]:
+    shader = Shader(target)
+    (a, b), hooks = operands(kernel), Hooks(shader, kernel)
+    hooks.load("load_a", a, Edges(tile.m, tile.k, summed="col"))
+    hooks.load("load_b", b, Edges(tile.k, tile.n, summed="row"))
+    hooks.store("store", a.batch_rank, Edges(tile.m, tile.n))
+    across, down, a_pitch = sym.ceildiv(b.cols, tile.n), sym.ceildiv(a.rows, tile.m), tile.k // 4 + 1
+    stages = tile.stages if 16 * tile.vectors(tile.stages) <= target.caps.workgroup_bytes else 1
+    body = render(
+        TEMPLATE,
+        tile=tile,
+        tiles=shader.size(across * down),
+        tiles_across=shader.size(across),
+        depth=shader.size(a.cols),
+        across=tile.n // tile.cols,
+        down=tile.m // tile.rows,
+        rows=range(tile.rows),
+        cols=range(tile.cols // 4),
+        quads=tile.k // 4 // tile.slices,
+        area=tile.m * tile.n // 4,
+        stages=stages,
+        stage_size=tile.stage_size,
+        a_pitch=a_pitch,
+        b_start=tile.m * a_pitch,
+        a=Staged(shader, "load_a", tile.m, tile.k // 4, tile.threads, lambda r, c: r * a_pitch + c),
+        b=Staged(shader, "load_b", tile.k, tile.n // 4, tile.threads, lambda r, c: r * (tile.n // 4) + c),
+    )
+    memory = f"var<workgroup> tile: array<vec4f, {tile.vectors(stages)}>;"
+    name = f"matmul {tile.m}x{tile.n}x{tile.k}"
+    return [shader.finish(name, body, threads=tile.threads, groups=a.batches * across * down, declarations=memory)]

@@ -1,0 +1,33 @@
+"""The template for each kind of fusion group."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from wgrt.ir import graph
+from wgrt.ir.kernel import Kernel
+from wgrt.kernels import attention, map, matmul, matmul_units, matvec, reduce, tiles, variants
+from wgrt.wgsl.shader import Launch, Target
+
+
+def launches(kernel: Kernel, target: Target) -> list[Launch]:
+    """The shaders of a kernel, in order. Those whose `when` fails are skipped."""
+    match kernel.anchors:
+        case ():
+            return map.launches(kernel, target)
+        case (graph.Reduce(), *_):
+            return reduce.launches(kernel, target)
+        case (graph.MatMul(),):
+            few_rows = matvec.MAX_ROWS - matmul.operands(kernel)[0].rows
+            ladder = [(when, partial(_tiled, kernel, target, tile)) for when, tile in tiles.for_matmul(kernel, target.caps)]
+            return variants.first_that_holds([(few_rows, partial(matvec.launches, kernel, target)), *ladder])
+        case (graph.Attention(),):
+            layouts = tiles.for_attention(kernel, target.caps)
+            return variants.first_that_holds((when, partial(attention.write, kernel, target, x)) for when, x in layouts)
+    raise AssertionError(f"no template computes {kernel.anchors}")
+
+
+def _tiled(kernel: Kernel, target: Target, tile: tiles.MatmulTile) -> list[Launch]:
+    if isinstance(tile, matmul_units.Tile):
+        return matmul_units.write(kernel, target, tile)
+    return matmul.write(kernel, target, tile)

@@ -1,0 +1,208 @@
+"""Decide which tensors are stored. Everything else is written inline in the kernels that read it.
+
+Nodes are visited from the outputs back, so each knows every site at which it is read. A node with one site joins that
+kernel. A Call joins as its anchor if it is read only at the element being written, which makes what follows it an
+epilogue. A node with several sites is stored, unless computing it again costs less than a trip through memory.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from wgrt.ir import build, dtypes, fold, graph, views
+from wgrt.ir import symbolic as sym
+from wgrt.ir.graph import Node
+from wgrt.ir.kernel import Kernel, group
+
+CHEAP = 8  # the most work that is repeated instead of stored, where an addition is 1 and a load is 2
+MAX_INLINE = 96  # nodes in one expression, which bounds the size of a shader and the depth of recursion
+MAX_FUSED_ROW = 16384  # elements; a longer row is reduced by many workgroups, so its users need their own kernel
+NARROW = 64  # columns, up to which a product reads its left operand only once
+
+
+@dataclass(frozen=True)
+class _Site:
+    root: Node  # of the kernel
+    path: Hashable = None  # what moved the position away from that of the element being written, if anything did
+    repeated: bool = False  # each element is read many times
+    tiled: bool = False  # in the inner loop of a tiled template
+
+
+def fuse(roots: Sequence[Node], bindings: int, pages: Callable[[Node], int]) -> list[Kernel]:
+    """The kernels that store the roots, in an order in which they can run. `pages` counts a tensor's bindings."""
+    results = set(roots)
+    order = graph.walk(roots, stop=lambda node: node not in results and _is_given(node))
+    users = graph.users_of(roots)
+    given = {node for node in order if node not in results and _is_given(node)}
+    stored = {node for node in given if fold.uniform_value(node) is None} | results
+    order = [node for node in order if node not in given]
+    scores = _score_chains(order)
+    _Fuser(order, users, given, stored, scores).run()
+    _respect_limits(order, stored, scores, bindings, pages)
+    return [group(node, stored) for node in order if node in stored]
+
+
+def _is_given(node: Node) -> bool:
+    return isinstance(node, graph.Input) or fold.is_weight(node)
+
+
+def _score_chains(order: Sequence[Node]) -> set[Node]:
+    """The nodes from the first product of an attention to its scores, which exist only inside its kernel."""
+    chains: set[Node] = set()
+    for node in order:
+        if isinstance(node, graph.Attention):
+            scores, product, _ = node.args
+            chain = {product}
+            for step in graph.walk([scores], stop=lambda n: n.depth <= product.depth):  # noqa: B023
+                if chain.intersection(step.args):
+                    chain.add(step)
+            chains |= chain
+    return chains
+
+
+def _fusable_row(node: Node) -> bool:
+    if not isinstance(node, graph.Reduce) or not build.is_row_reduction(node):
+        return False
+    return sym.estimate(build.reduced_size(node), typical=256) <= MAX_FUSED_ROW
+
+
+class _Fuser:
+    def __init__(
+        self,
+        order: Sequence[Node],
+        users: Mapping[Node, list[Node | None]],
+        given: set[Node],
+        stored: set[Node],
+        scores: set[Node],
+    ) -> None:
+        self.order, self.stored, self.scores = order, stored, scores
+        self.claims: dict[Node, Hashable] = {}  # for each kernel with an anchor, the rows that further ones may share
+        self.epilogues: set[Node] = set()  # elementwise after a Call that nothing else needs stored
+        self.statistics: set[Node] = set()  # computed from the reductions of a row, once for the row
+        self.free: set[Node] = set(given) - {node for node in given if isinstance(node, graph.Input)}
+        self.cost: dict[Node, tuple[int, int]] = {}  # of computing one element: the work, and the full-size loads
+        for node in order:
+            self._describe(node, users)
+
+    def _describe(self, node: Node, users: Mapping[Node, list[Node | None]]) -> None:
+        if isinstance(node, graph.Call):
+            self.statistics.update([node] if _fusable_row(node) else [])
+            return
+        if self.free.issuperset(node.args):  # made of weights and positions
+            self.free.add(node)
+        work = loads = 0
+        for arg in node.args:
+            arg_work, arg_loads = self.cost.get(arg, (2, 1)) if fold.uniform_value(arg) is None else (0, 0)
+            if len(users[arg]) > 1 and not isinstance(arg, graph.View) and not self._is_cheap(arg):
+                arg_work, arg_loads = 2, 1
+            work, loads = work + arg_work, loads + arg_loads
+        if isinstance(node, graph.Map):
+            work += _work(node)
+            after_call = (arg for arg in node.args if isinstance(arg, graph.Call) or arg in self.epilogues)
+            if any(all(isinstance(user, graph.Map) for user in users[arg]) for arg in after_call):
+                self.epilogues.add(node)
+            if self.statistics.intersection(node.args):
+                self.statistics.add(node)
+        elif isinstance(node, graph.View):
+            loads *= not _stretches(node)
+        elif node.args:
+            work += CHEAP
+        self.cost[node] = work, loads
+
+    def _is_cheap(self, node: Node) -> bool:
+        work, loads = self.cost.get(node, (0, 0))
+        return work <= CHEAP and loads <= 1 and node not in self.epilogues
+
+    def run(self) -> None:
+        sites: defaultdict[Node, set[_Site]] = defaultdict(set)
+        for node in reversed(self.order):
+            own = sites.pop(node, set())
+            if node in self.stored or not self._inlines(node, own):
+                self.stored.add(node)
+                own = {_Site(node)}
+                if isinstance(node, graph.Call):
+                    self._claims(node, node)
+            for number, arg in enumerate(node.args):
+                sites[arg].update(self._through(node, number, site) for site in own)
+
+    def _inlines(self, node: Node, sites: set[_Site]) -> bool:
+        if isinstance(node, graph.View | graph.Index | graph.Sizes) or node in self.scores:
+            return True
+        places = {(site.root, site.path) for site in sites}
+        root, path = next(iter(places))
+        if isinstance(node, graph.Call):
+            return len(places) == 1 and path is None and self._claims(node, root)
+        if isinstance(node, graph.Map) and node.op == "copy":
+            return False
+        if len(places) == 1 and not any(site.repeated for site in sites):
+            return True
+        if len(places) == 1 and path is None and node in self.statistics:
+            return True
+        if node in self.free and self.cost[node][0] <= 3 * CHEAP:
+            return True
+        return self._is_cheap(node) and not any(site.tiled and site.repeated for site in sites)
+
+    def _claims(self, call: Node, root: Node) -> bool:
+        """Make `call` an anchor of the kernel of `root`, if it can be one."""
+        rows = (call.args[0].shape, call.shape) if _fusable_row(call) else None
+        if root.shape not in (rows or [call.shape]) or (root in self.claims and (rows is None or self.claims[root] != rows)):
+            return False
+        self.claims[root] = rows
+        return True
+
+    def _through(self, node: Node, number: int, site: _Site) -> _Site:
+        """Where argument `number` is read when `node` is computed at `site`."""
+        path = node, number, hash(site.path)
+        if isinstance(node, graph.Map):
+            return site
+        if isinstance(node, graph.Reduce):
+            return _Site(site.root)
+        if isinstance(node, graph.Attention):
+            return _Site(site.root, path, repeated=number == 2, tiled=True)
+        if isinstance(node, graph.MatMul):
+            once = number == 0 and sym.proves(NARROW - node.shape[-1]) and node not in self.scores
+            return _Site(site.root, path, repeated=not once, tiled=True)
+        repeated = site.repeated or (number == 0 and not isinstance(node, graph.Concat) and _stretches(node))
+        return replace(site, path=None if site.path is None and views.is_broadcast(node) else path, repeated=repeated)
+
+
+def _stretches(node: Node) -> bool:
+    """Whether a view or a gather has notably more elements than its source."""
+    return sym.estimate(node.size) > 1.5 * sym.estimate(node.args[0].size)
+
+
+def _work(node: graph.Map) -> int:
+    if node.op in ("erf", "tanh", "sin", "cos", "pow", "log", "atan", "rem"):
+        return 2 * CHEAP
+    wide = node.op != "check" and any(dtypes.bits(arg.dtype) == 64 for arg in node.args)
+    return 0 if node.op == "convert" else 4 if wide or node.op in ("exp", "div", "sqrt") else 1
+
+
+def _respect_limits(
+    order: Sequence[Node], stored: set[Node], scores: set[Node], bindings: int, pages: Callable[[Node], int]
+) -> None:
+    """Store more nodes, until no expression is too long or reads more buffers than a shader can bind."""
+
+    def inline(root: Node) -> tuple[list[Node], int]:
+        nodes = graph.walk([root], stop=lambda node: node in stored and node is not root)
+        reads = sum(pages(node) for node in nodes if node in stored and node is not root)
+        checks = any(isinstance(node, graph.Map) and node.op == "check" for node in nodes)
+        return [node for node in nodes if node not in stored and node is not root], reads + checks
+
+    # Upper bounds, so that the exact count is rarely needed.
+    length: dict[Node, int] = {}
+    reads: dict[Node, int] = {}
+    for node in order:
+        length[node] = 1 + sum(0 if arg in stored else length.get(arg, 0) for arg in set(node.args))
+        reads[node] = sum(pages(arg) if arg in stored else reads.get(arg, 0) for arg in set(node.args))
+        room = bindings - 1 - (pages(node) if node in stored else 1)  # less the result and the status word
+        while length[node] > MAX_INLINE or reads[node] > room:
+            nodes, count = inline(node)
+            length[node], reads[node] = len(nodes), count
+            storable = [n for n in nodes if n.args and not isinstance(n, graph.View) and n not in scores]
+            if (len(nodes) <= MAX_INLINE and count <= room) or not storable:
+                break
+            nearest = sorted(storable, key=lambda n: n.depth)[-8:]
+            stored.add(max(nearest, key=lambda n: (reads[n], length[n]) if count > room else (length[n], 0)))

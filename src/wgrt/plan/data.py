@@ -1,0 +1,71 @@
+"""A compiled model. A run evaluates these integer expressions and issues these dispatches; it decides nothing.
+
+Buffers are numbered slots. A condition holds when its value is at least zero.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from wgrt.ir.program import Unknown
+from wgrt.ir.symbolic import Dim, Shape
+
+STATUS_SLOT = 0  # one word, in which a shader leaves the code of an error
+
+
+@dataclass(frozen=True)
+class Tensor:
+    name: str
+    dtype: np.dtype
+    shape: Shape
+    slot: int
+    unknowns: tuple[Unknown, ...] = ()  # what it tells the plan: an input's dimensions, or a fetched tensor's values
+
+
+@dataclass(frozen=True)
+class Bound:
+    slot: int
+    writable: bool
+    page: int  # which stretch of `Plan.page_bytes` of the buffer
+
+
+@dataclass(frozen=True)
+class Dispatch:
+    name: str
+    origins: tuple[str, ...]  # the ONNX nodes that it computes
+    source: str
+    bindings: tuple[Bound, ...]  # from binding 1 on; binding 0 holds `Stage.sizes`
+    groups: Dim
+    when: Dim
+
+
+@dataclass(frozen=True)
+class Need:
+    """A slot must hold at least `nbytes` if `when` holds."""
+
+    slot: int
+    nbytes: Dim
+    when: Dim = 0
+
+
+@dataclass(frozen=True)
+class Stage:
+    """Work that needs no wait. Only a model whose shapes or branches depend on its data has more than one."""
+
+    guards: tuple[Dim, ...]  # if one fails, the run needs another plan
+    sizes: tuple[Dim, ...]
+    needs: tuple[Need, ...]
+    dispatches: tuple[Dispatch, ...]
+    fetch: Tensor | None  # read back before the next stage
+
+
+@dataclass(frozen=True)
+class Plan:
+    inputs: tuple[Tensor, ...]
+    outputs: tuple[Tensor, ...] | None  # None if the plan only fetches what compiling needs to go on
+    stages: tuple[Stage, ...]
+    slots: int
+    page_bytes: int
+    errors: tuple[str, ...]  # the node that each code of the status word, from 1 on, stands for

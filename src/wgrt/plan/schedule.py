@@ -1,0 +1,123 @@
+"""Turn kernels into a plan: split them into stages, write their shaders, and give every tensor a slot."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import count
+
+from wgrt.ir import graph, views
+from wgrt.ir import symbolic as sym
+from wgrt.ir.graph import Node
+from wgrt.ir.guards import Assumptions
+from wgrt.ir.kernel import Kernel
+from wgrt.ir.program import Program
+from wgrt.ir.symbolic import Dim
+from wgrt.kernels import select
+from wgrt.plan.data import STATUS_SLOT, Bound, Dispatch, Need, Plan, Stage, Tensor
+from wgrt.plan.memory import Life, share_buffers
+from wgrt.wgsl.capabilities import Capabilities
+from wgrt.wgsl.shader import STATUS, Launch, Target
+
+Work = list[tuple[Kernel, list[Launch]]]
+
+
+def stored_roots(program: Program) -> list[Node]:
+    """The tensors that hold the program's fetches and outputs, and that a kernel must write."""
+    bases = dict.fromkeys(map(views.without_reshape, program.roots()))
+    return [node for node in bases if not isinstance(node, graph.Input) and node.size != 0]
+
+
+def schedule(
+    program: Program, kernels: Sequence[Kernel], caps: Capabilities, assumptions: Assumptions
+) -> tuple[Plan, dict[int, Node]]:
+    """The plan, and the constant that each of its weight slots holds."""
+    errors: dict[str, int] = {}
+    targets = [Target(caps, errors=errors) for _ in range(len(program.fetches) + 1)]
+    work = [
+        [(kernel, select.launches(kernel, target)) for kernel in stage]
+        for stage, target in zip(_stages(program, kernels), targets)
+    ]
+    slots, weights = _assign_slots(program, work)
+
+    def tensor(name: str, node: Node, unknowns: tuple = ()) -> Tensor:
+        return Tensor(name, node.dtype, node.shape, slots[views.without_reshape(node)], unknowns)
+
+    fetches = [tensor("", fetch.tensor, fetch.elements) for fetch in program.fetches]
+    stages = [
+        Stage(guards, tuple(target.sizes), _needs(stage, slots), _dispatches(stage, slots), fetch)
+        for guards, target, stage, fetch in zip(_guards(program, assumptions), targets, work, [*fetches, None])
+    ]
+    inputs = tuple(tensor(node.name, node, unknowns) for node, unknowns in program.inputs.items())
+    outputs = None if program.outputs is None else tuple(tensor(*item) for item in program.outputs.items())
+    return Plan(inputs, outputs, tuple(stages), max(slots.values()) + 1, caps.binding_bytes, tuple(errors)), weights
+
+
+def _stages(program: Program, kernels: Sequence[Kernel]) -> list[list[Kernel]]:
+    """Each kernel runs as late as it can, by when the guards that it relies on have been checked."""
+    last = len(program.fetches)
+    due: dict[Node, int] = {}
+    for number, fetch in enumerate(program.fetches):
+        due.setdefault(views.without_reshape(fetch.tensor), number)
+    for kernel in reversed(kernels):
+        for node in kernel.inputs:
+            due[node] = min(due.get(node, last), due.get(kernel.root, last))
+    stages: list[list[Kernel]] = [[] for _ in range(last + 1)]
+    for kernel in kernels:
+        stages[due.get(kernel.root, last)].append(kernel)
+    return stages
+
+
+def _guards(program: Program, assumptions: Assumptions) -> list[tuple[Dim, ...]]:
+    """Each guard is checked as soon as its sizes are known."""
+    known = {unknown.name: number + 1 for number, fetch in enumerate(program.fetches) for unknown in fetch.elements}
+    stages: list[list[Dim]] = [[] for _ in range(len(program.fetches) + 1)]
+    for guard in assumptions.guards:
+        stages[max(known.get(atom.name, 0) for atom in sym.variables(guard))].append(guard)
+    return list(map(tuple, stages))
+
+
+def _assign_slots(program: Program, work: Sequence[Work]) -> tuple[dict[Node, int], dict[int, Node]]:
+    own = dict.fromkeys([STATUS, *program.inputs, *map(views.without_reshape, program.roots())])
+    lives: dict[Node, Life] = {}
+    born: dict[Node, int] = {}
+    weights: dict[Node, None] = {}
+    clock = count()
+    for number, stage in enumerate(work):
+        for (_, launches), now in zip(stage, clock):
+            for binding in (binding for launch in launches for binding in launch.bindings):
+                node = binding.tensor
+                if binding.writable:
+                    born.setdefault(node, number)
+                if node not in born and node not in own:
+                    weights[node] = None
+                elif node not in own:
+                    lives[node] = lives.get(node, (now, now))[0], now
+                    if born[node] != number:  # a shared buffer may be replaced by a larger one between stages
+                        own[node] = None
+    shared = share_buffers({node: life for node, life in lives.items() if node not in own})
+    groups = [*([node] for node in (*own, *weights)), *shared]
+    slots = {node: slot for slot, group in enumerate(groups) for node in group}
+    assert slots[STATUS] == STATUS_SLOT
+    return slots, {slots[node]: node for node in weights}
+
+
+def _needs(stage: Work, slots: dict[Node, int]) -> tuple[Need, ...]:
+    needs = (
+        Need(slots[binding.tensor], binding.tensor.nbytes, 0 if binding.tensor is kernel.output else launch.when)
+        for kernel, launches in stage
+        for launch in launches
+        for binding in launch.bindings
+        if binding.writable and binding.tensor is not STATUS
+    )
+    return tuple(dict.fromkeys(needs))
+
+
+def _dispatches(stage: Work, slots: dict[Node, int]) -> tuple[Dispatch, ...]:
+    dispatches = []
+    for kernel, launches in stage:
+        computed = (node for node in kernel.nodes() if not isinstance(node, graph.View) and node.args)
+        origins = tuple(dict.fromkeys(node.origin for node in computed if node.origin))
+        for launch in launches:
+            bindings = tuple(Bound(slots[b.tensor], b.writable, b.page) for b in launch.bindings)
+            dispatches.append(Dispatch(launch.name, origins, launch.source, bindings, launch.groups, launch.when))
+    return tuple(dispatches)

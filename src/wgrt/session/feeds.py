@@ -1,0 +1,100 @@
+"""A model's inputs and outputs, and the checking of what a caller feeds against them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from difflib import get_close_matches
+from typing import Any
+
+import numpy as np
+
+from wgrt.device.context import Context, DeviceTensor
+from wgrt.device.replay import Array
+from wgrt.errors import InvalidArgument
+from wgrt.frontend.model import Body, Declared
+from wgrt.frontend.tensors import type_name
+from wgrt.session.values import OrtValue, native
+
+
+@dataclass(frozen=True)
+class NodeArg:
+    name: str
+    type: str
+    shape: list[int | str | None]
+
+
+def describe(declared: Declared) -> NodeArg:
+    kind = "" if declared.dtype is None else type_name(declared.dtype)
+    return NodeArg(declared.name, kind, list(declared.shape or ()))
+
+
+def no_such(what: str, name: str, known: Iterable[str]) -> InvalidArgument:
+    names = list(known)
+    close = get_close_matches(str(name), names, n=1)
+    advice = f"Did you mean {close[0]!r}?" if close else f"There are: {', '.join(map(repr, names[:20])) or 'none'}."
+    return InvalidArgument(f"There is no {what} {name!r}. {advice}")
+
+
+def _show(shape: Iterable[int | str | None]) -> str:
+    return "[" + ", ".join("?" if dim is None else str(dim) for dim in shape) + "]"
+
+
+class Signature:
+    def __init__(self, body: Body) -> None:
+        self.inputs = {declared.name: declared for declared in body.inputs}
+        self.required = [name for name in self.inputs if name not in body.initializers]
+        self.outputs = body.outputs
+        self._numbers = {name: k for k, name in enumerate(dict.fromkeys(declared.name for declared in body.outputs))}
+
+    def check_input_name(self, name: str) -> None:
+        if name not in self.inputs:
+            raise no_such("input", name, self.required)
+
+    def output_number(self, name: str) -> int:
+        """Its place among the plan's outputs, which list each name once."""
+        if name not in self._numbers:
+            raise no_such("output", name, self._numbers)
+        return self._numbers[name]
+
+    def checked(self, feeds: Mapping[str, Any], context: Context) -> dict[str, Array]:
+        """The feeds as tensors, in the model's order."""
+        for name in feeds:
+            self.check_input_name(name)
+        if missing := [name for name in self.required if name not in feeds]:
+            raise InvalidArgument(f"The model needs inputs that were not given: {', '.join(map(repr, missing))}.")
+        return {name: _checked(declared, feeds[name], context) for name, declared in self.inputs.items() if name in feeds}
+
+
+def _checked(declared: Declared, feed: Any, context: Context) -> Array:
+    name, expected = declared.name, declared.shape
+    assert declared.dtype is not None
+    array = feed._array if isinstance(feed, OrtValue) else feed
+    if isinstance(array, DeviceTensor):
+        array = array if array.context is context else array.read()
+    elif isinstance(array, list | tuple | int | float):
+        array = _from_python(declared, array)
+    elif hasattr(array, "__array__"):
+        array = native(np.asarray(array))
+    else:
+        raise InvalidArgument(f"Input {name!r} is a {type(feed).__name__}, but the model expects an array.")
+    if array.dtype != declared.dtype:
+        raise InvalidArgument(f"Input {name!r} has type {array.dtype}, but the model expects {declared.dtype}.")
+    if expected == () and array.shape == (1,) and isinstance(array, np.ndarray):
+        return array.reshape(())
+    if expected is not None and (
+        len(array.shape) != len(expected) or any(isinstance(e, int) and e != n for e, n in zip(expected, array.shape))
+    ):
+        raise InvalidArgument(f"Input {name!r} has shape {_show(array.shape)}, but the model expects {_show(expected)}.")
+    return array
+
+
+def _from_python(declared: Declared, values: Any) -> np.ndarray:
+    assert declared.dtype is not None
+    try:
+        array = np.array(values, declared.dtype)
+        if declared.dtype.kind in "iub" and not np.array_equal(array, np.array(values)):
+            raise ValueError("they would change")
+    except (ValueError, TypeError, OverflowError) as error:
+        raise InvalidArgument(f"The values of input {declared.name!r} cannot be {declared.dtype}: {error}.") from None
+    return array

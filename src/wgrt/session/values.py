@@ -1,0 +1,106 @@
+"""`OrtValue`: a tensor on the host or on the device."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from onnx import helper
+
+from wgrt.device.context import Context, DeviceTensor, context
+from wgrt.device.replay import Array
+from wgrt.errors import InvalidArgument
+from wgrt.frontend.tensors import dtype_of, type_name
+from wgrt.ir import dtypes
+
+
+def on_device(device_type: str) -> bool:
+    if device_type not in ("cpu", "webgpu"):
+        raise InvalidArgument(f"The device is {device_type!r}, but must be 'cpu' or 'webgpu'.")
+    return device_type == "webgpu"
+
+
+def as_dtype(element_type: Any) -> np.dtype:
+    """From a NumPy type, or from an ONNX type's number."""
+    return dtype_of(element_type) if isinstance(element_type, int) else np.dtype(element_type)
+
+
+def native(array: np.ndarray) -> np.ndarray:
+    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+
+
+def to_host(array: Array) -> np.ndarray:
+    return array if isinstance(array, np.ndarray) else array.read()
+
+
+class OrtValue:
+    def __init__(self, array: Array) -> None:
+        self._array = array
+
+    @classmethod
+    def _placed(cls, array: np.ndarray, device: Context | None) -> OrtValue:
+        if device is not None and dtypes.kind(array.dtype) not in "fiub":
+            raise InvalidArgument(f"A tensor of {array.dtype} cannot be put on the device.")
+        return cls(array if device is None else DeviceTensor.of(native(array), device))
+
+    @classmethod
+    def ortvalue_from_numpy(cls, numpy_obj: np.ndarray, device_type: str = "cpu", device_id: int = 0) -> OrtValue:
+        """On the CPU it shares the array's memory. On "webgpu" it is a copy, in the context `device_id`."""
+        return cls._placed(np.asarray(numpy_obj), context(device_id) if on_device(device_type) else None)
+
+    @classmethod
+    def ortvalue_from_shape_and_type(
+        cls, shape: Sequence[int], element_type: Any, device_type: str = "cpu", device_id: int = 0
+    ) -> OrtValue:
+        return cls.ortvalue_from_numpy(np.zeros(shape, as_dtype(element_type)), device_type, device_id)
+
+    def numpy(self) -> np.ndarray:
+        return to_host(self._array)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.array(self.numpy(), dtype, copy=copy)
+
+    def shape(self) -> list[int]:
+        return list(self._array.shape)
+
+    def data_type(self) -> str:
+        return type_name(self._array.dtype)
+
+    def element_type(self) -> int:
+        return helper.np_dtype_to_tensor_dtype(self._array.dtype)
+
+    def tensor_size_in_bytes(self) -> int:
+        return dtypes.nbytes(self._array.dtype, self._array.shape)
+
+    def device_name(self) -> str:
+        return "cpu" if isinstance(self._array, np.ndarray) else "webgpu"
+
+    def is_tensor(self) -> bool:
+        return True
+
+    def has_value(self) -> bool:
+        return True
+
+    def data_ptr(self) -> int:
+        if not isinstance(self._array, np.ndarray):
+            raise InvalidArgument("A WebGPU buffer has no address. Bind the OrtValue itself.")
+        return self._array.ctypes.data
+
+    def update_inplace(self, data: np.ndarray | OrtValue) -> None:
+        source, target = data._array if isinstance(data, OrtValue) else native(np.asarray(data)), self._array
+        if (source.dtype, source.shape) != (target.dtype, target.shape):
+            raise InvalidArgument(
+                f"An OrtValue of {target.dtype} {list(target.shape)} cannot take {source.dtype} {list(source.shape)}."
+            )
+        if isinstance(target, np.ndarray):
+            target[...] = to_host(source)
+        else:
+            target.write(source)
+
+
+def copy_tensors(src: Sequence[OrtValue], dst: Sequence[OrtValue], stream: None = None) -> None:
+    if len(src) != len(dst):
+        raise InvalidArgument(f"There are {len(src)} sources and {len(dst)} destinations.")
+    for source, target in zip(src, dst):
+        target.update_inplace(source)

@@ -1,0 +1,1 @@
+"""Write one shader: tensor access, packed types, uniforms, dispatch sizes and dialects."""

@@ -1,0 +1,220 @@
+// Helpers that a shader gets when its text names them. A blank line separates them.
+// One whose name ends in $N exists for scalars and for vectors: $F, $I, $U and $B are its types.
+// Compilers may assume that there are no NaNs or infinities, so those are found by their bits.
+
+fn is_nan$N(x: $F) -> $B { return (bitcast<$U>(x) & $U(0x7fffffffu)) > $U(0x7f800000u); }
+
+fn ordered$N(a: $F, b: $F) -> $B { return !(is_nan$N(a) | is_nan$N(b)); }
+
+fn float_max$N(a: $F, b: $F) -> $F { return select(select(max(a, b), b, is_nan$N(b)), a, is_nan$N(a)); }
+
+fn float_min$N(a: $F, b: $F) -> $F { return select(select(min(a, b), b, is_nan$N(b)), a, is_nan$N(a)); }
+
+// A rational fit with a relative error under 5e-7.
+fn float_erf$N(x: $F) -> $F {
+  let s = x * x;
+  let p = 1.1283791 + s * (0.18964589 + s * (0.0526654 + s * (0.0037374813 + s * (0.00028504818 + s * 2.0666967e-06))));
+  let q = 1.0 + s * (0.5014021 + s * (0.11381038 + s * (0.014912529 + s * (0.0011571774 + s * 3.8271624e-05))));
+  return select(x * p / q, sign(x), abs(x) > $F(3.9));
+}
+
+// The built-in may overflow for large arguments and lose small ones.
+fn float_tanh$N(x: $F) -> $F {
+  let s = x * x;
+  let near_zero = x + x * s * (-0.33333334 + s * (0.13333334 + s * (-0.053968254 + s * 0.021869488)));
+  let away = sign(x) * (1.0 - 2.0 / (exp(2.0 * min(abs(x), $F(20.0))) + 1.0));
+  return select(select(away, near_zero, s < $F(0.0625)), x, is_nan$N(x));
+}
+
+// sin(x - turns * pi), where that angle is within a quarter turn of zero. The built-in is coarse past pi.
+fn sine_less_turns$N(x: $F, turns: $F) -> $F {
+  let r = fma(turns, $F(3.4302490e-15), fma(turns, $F(8.742278e-8), fma(turns, $F(-3.1415927), x)));
+  let s = r * r;
+  return r + r * s * (-0.16666667 + s * (8.333333e-3 + s * (-1.984127e-4 + s * (2.7557319e-6 - s * 2.4711e-8))));
+}
+
+fn float_sin$N(x: $F) -> $F {
+  let turns = round(x * 0.31830987);
+  return sine_less_turns$N(x, turns) * (1.0 - 4.0 * fract(turns * 0.5));
+}
+
+fn float_cos$N(x: $F) -> $F {
+  let turns = round(x * 0.31830987 + 0.5);
+  return sine_less_turns$N(x, turns - 0.5) * (1.0 - 4.0 * fract(turns * 0.5));
+}
+
+// The built-in has only an absolute error bound near 1.
+fn float_log$N(x: $F) -> $F {
+  let r = (x - 1.0) / (x + 1.0);
+  let s = r * r;
+  return select(log(x), 2.0 * r * (1.0 + s * (0.33333334 + s * (0.2 + s * 0.14285715))), abs(x - 1.0) < $F(0.25));
+}
+
+fn float_pow(x: f32, y: f32) -> f32 {
+  if (ordered(y, y) && y == 0.0) || (ordered(x, x) && x == 1.0) { return 1.0; }
+  let nan = bitcast<f32>(sizes.zero | 0x7fc00000u);
+  let whole = y == floor(y);
+  if (!ordered(x, y) || (x < 0.0 && !whole && x >= -0x1.fffffep+127f)) { return nan; }
+  var size = select(exp2(y * log2(abs(x))), 1.0, x == -1.0);
+  if (whole && abs(y) <= 64.0) {
+    size = 1.0;
+    var base = select(abs(x), 1.0 / abs(x), y < 0.0);
+    for (var n = u32(abs(y)); n != 0u; n >>= 1u) {
+      if ((n & 1u) != 0u) { size *= base; }
+      base *= base;
+    }
+  }
+  return select(size, -size, bitcast<i32>(x) < 0 && whole && fract(y * 0.5) == 0.5);
+}
+
+// Exact, by long division. The operator is only as good as its quotient.
+fn float_rem(x: f32, y: f32) -> f32 {
+  var rest = bitcast<u32>(x) & 0x7fffffffu;
+  let divisor = bitcast<u32>(y) & 0x7fffffffu;
+  if (rest >= 0x7f800000u || divisor < 0x800000u || is_nan(y)) { return bitcast<f32>(sizes.zero | 0x7fc00000u); }
+  while (rest >= divisor) {
+    let scaled = divisor + ((rest - divisor) & 0x7f800000u);
+    rest = bitcast<u32>(bitcast<f32>(rest) - bitcast<f32>(scaled));
+  }
+  return bitcast<f32>(rest | (bitcast<u32>(x) & 0x80000000u));
+}
+
+fn word_pow(x: u32, y: u32) -> u32 {
+  var result = 1u;
+  var base = x;
+  for (var n = y; n != 0u; n >>= 1u) {
+    if ((n & 1u) != 0u) { result *= base; }
+    base *= base;
+  }
+  return result;
+}
+
+fn int_pow(x: i32, y: i32) -> i32 {
+  return select(bitcast<i32>(word_pow(bitcast<u32>(x), u32(abs(y)))), 0, y < 0 && abs(x) != 1);
+}
+
+fn floor_div(x: u32, d: u32) -> u32 { return select(x / d, ~(~x / d), x >= 0x80000000u); }
+
+fn to_bfloat(x: f32) -> u32 {
+  let bits = bitcast<u32>(x);
+  return select((bits + 0x7fffu + ((bits >> 16u) & 1u)) >> 16u, 0x7fc0u, is_nan(x));
+}
+
+// A float of 8 bits or fewer. The last four fields are codes.
+struct Minifloat { mantissa: u32, bias: u32, sign: u32, largest: u32, overflow: u32, nan: u32, minus_zero: u32 }
+
+fn to_minifloat(x: f32, f: Minifloat) -> u32 {
+  let bits = bitcast<u32>(x) & 0x7fffffffu;
+  let dropped = 23u - f.mantissa;
+  let rounded = (bits + (1u << (dropped - 1u)) - 1u + ((bits >> dropped) & 1u)) >> dropped;
+  var code = rounded - ((127u - f.bias) << f.mantissa);
+  if (bits < (128u - f.bias) << 23u) { code = u32(round(ldexp(abs(x), i32(f.bias + f.mantissa) - 1))); }
+  if (code > f.largest) { code = f.overflow; }
+  if (is_nan(x)) { return f.nan; }
+  return code | select(0u, select(f.sign, f.minus_zero, code == 0u), bitcast<i32>(x) < 0);
+}
+
+fn from_minifloat(code: u32, f: Minifloat) -> f32 {
+  let size = code & (f.sign - 1u);
+  var bits = (size + ((127u - f.bias) << f.mantissa)) << (23u - f.mantissa);
+  if (size >> f.mantissa == 0u) { bits = bitcast<u32>(ldexp(f32(size), 1 - i32(f.bias + f.mantissa))); }
+  if (size > f.largest) { bits = select(0x7fc00000u, 0x7f800000u, size == f.overflow && size != f.nan); }
+  if (code == f.sign && f.minus_zero == 0u) { bits = 0x7fc00000u; }
+  return bitcast<f32>(bits | select(0u, 0x80000000u, code >= f.sign));
+}
+
+// 64-bit integers are two words, low one first.
+
+fn long_from_int(x: i32) -> vec2u { return bitcast<vec2u>(vec2i(x, x >> 31u)); }
+
+fn long_negative(a: vec2u) -> bool { return a.y >= 0x80000000u; }
+
+fn long_add(a: vec2u, b: vec2u) -> vec2u { return vec2u(a.x + b.x, a.y + b.y + u32(a.x + b.x < a.x)); }
+
+fn long_sub(a: vec2u, b: vec2u) -> vec2u { return vec2u(a.x - b.x, a.y - b.y - u32(a.x < b.x)); }
+
+fn long_negate_if(a: vec2u, condition: bool) -> vec2u { return select(a, long_sub(vec2u(), a), condition); }
+
+fn long_abs(a: vec2u) -> vec2u { return long_negate_if(a, long_negative(a)); }
+
+fn ulong_less(a: vec2u, b: vec2u) -> bool { return select((a.y < b.y), (a.x < b.x), a.y == b.y); }
+
+fn long_less(a: vec2u, b: vec2u) -> bool { return ulong_less(a ^ vec2u(0u, 1u << 31u), b ^ vec2u(0u, 1u << 31u)); }
+
+fn long_mul(a: vec2u, b: vec2u) -> vec2u {
+  let low = vec2u(a.x, b.x) & vec2u(0xffffu);
+  let high = vec2u(a.x, b.x) >> vec2u(16u);
+  let middle = high.x * low.y + ((low.x * low.y) >> 16u);
+  let carry = (middle >> 16u) + ((low.x * high.y + (middle & 0xffffu)) >> 16u);
+  return vec2u(a.x * b.x, high.x * high.y + carry + a.x * b.y + a.y * b.x);
+}
+
+fn long_shl(a: vec2u, by: vec2u) -> vec2u {
+  let n = by.x & 31u;
+  let moved = vec2u(a.x << n, (a.y << n) | ((a.x >> 1u) >> (31u - n)));
+  return select(select(moved, vec2u(0u, moved.x), by.x >= 32u), vec2u(), by.x >= 64u || by.y != 0u);
+}
+
+fn ulong_shr(a: vec2u, by: vec2u) -> vec2u {
+  let n = by.x & 31u;
+  let moved = vec2u((a.x >> n) | ((a.y << 1u) << (31u - n)), a.y >> n);
+  return select(select(moved, vec2u(moved.y, 0u), by.x >= 32u), vec2u(), by.x >= 64u || by.y != 0u);
+}
+
+fn long_shr(a: vec2u, by: vec2u) -> vec2u { return select(ulong_shr(a, by), ~ulong_shr(~a, by), long_negative(a)); }
+
+// The quotient, then the remainder.
+fn ulong_divide(a: vec2u, b: vec2u) -> vec4u {
+  if ((a.y | b.y) == 0u) { return vec4u(a.x / max(b.x, 1u), 0u, a.x % max(b.x, 1u), 0u); }
+  var r = vec4u(a, 0u, 0u);
+  for (var bit = 0u; bit < 64u; bit++) {
+    let carried = long_negative(r.zw);
+    r = (r << vec4u(1u)) | (vec4u(0u, r.xyz) >> vec4u(31u));
+    if (carried || !ulong_less(r.zw, b)) { r = vec4u(r.x | 1u, r.y, long_sub(r.zw, b)); }
+  }
+  return r;
+}
+
+fn long_divide(a: vec2u, b: vec2u) -> vec4u {
+  let r = ulong_divide(long_abs(a), long_abs(b));
+  return vec4u(long_negate_if(r.xy, long_negative(a ^ b)), long_negate_if(r.zw, long_negative(a)));
+}
+
+fn ulong_pow(x: vec2u, y: vec2u) -> vec2u {
+  var result = vec2u(1u, 0u);
+  var base = x;
+  for (var n = y; any(n != vec2u()); n = ulong_shr(n, vec2u(1u, 0u))) {
+    if ((n.x & 1u) != 0u) { result = long_mul(result, base); }
+    base = long_mul(base, base);
+  }
+  return result;
+}
+
+fn long_pow(x: vec2u, y: vec2u) -> vec2u {
+  return select(ulong_pow(x, long_abs(y)), vec2u(), long_negative(y) && any(long_abs(x) != vec2u(1u, 0u)));
+}
+
+// The bits that are dropped leave a trace in the last place, so the result is rounded once.
+fn ulong_to_float(a: vec2u) -> f32 {
+  let excess = vec2u(32u - countLeadingZeros(a.y), 0u);
+  let top = ulong_shr(a, excess);
+  return ldexp(f32(top.x | u32(any(long_shl(top, excess) != a))), i32(excess.x));
+}
+
+fn long_to_float(a: vec2u) -> f32 { return ulong_to_float(long_abs(a)) * select(1.0, -1.0, long_negative(a)); }
+
+fn long_from_float(x: f32) -> vec2u {
+  let bits = bitcast<u32>(x);
+  let mantissa = vec2u((bits & 0x7fffffu) | 0x800000u, 0u);
+  let exponent = (bits >> 23u) & 0xffu;
+  let size = long_shl(mantissa, vec2u(exponent - 150u, 0u)) | ulong_shr(mantissa, vec2u(150u - exponent, 0u));
+  return long_negate_if(size, bits >= 0x80000000u);
+}
+
+// An index that may count from the end. One that is out of range leaves its error code and reads element 0.
+fn checked_index(index: vec2u, extent: u32, code: u32) -> i32 {
+  let wrapped = select(index, long_add(index, vec2u(extent, 0u)), long_negative(index));
+  if (wrapped.y == 0u && wrapped.x < extent) { return i32(wrapped.x); }
+  atomicMax(&status, code);
+  return 0;
+}
