@@ -84,7 +84,9 @@ def open_device(options: DeviceOptions) -> tuple[Driver, Any]:
     adapter = found[0]
     if adapter.kind == "CPU":
         _announce_software(adapter.name)
-    features = adapter.features if options.features == "adapter" else []
+    # A CPU only imitates matrix units, in shaders that take seconds each to compile.
+    skipped = drivers.MATRICES if options.features == "auto" and adapter.kind == "CPU" else ""
+    features = [name for name in adapter.features if options.features != "none" and name != skipped]
     limits = {name: adapter.handle.limits[name] for name in _DEFAULT_LIMITS}
     limits = limits if options.limits == "adapter" else _DEFAULT_LIMITS
     return adapter.driver, adapter.driver.open(adapter.handle, features, limits, options.validation)

@@ -18,7 +18,7 @@ from wgrt.wgsl.capabilities import Capabilities, MatrixUnits
 # Dawn keeps one list of pending errors for the whole process, so every use of a driver holds this.
 LOCK = threading.RLock()
 
-_MATRICES = "chromium-experimental-subgroup-matrix"
+MATRICES = "chromium-experimental-subgroup-matrix"
 _process: int | None = None
 
 
@@ -89,7 +89,7 @@ class Driver:
 
 class Dawn(Driver):
     name = "dawn"
-    wanted_features = frozenset({"shader-f16", "subgroups", "timestamp-query", _MATRICES, "host-mapped-pointer"})
+    wanted_features = frozenset({"shader-f16", "subgroups", "timestamp-query", MATRICES, "host-mapped-pointer"})
 
     def __init__(self) -> None:
         super().__init__("wgpudawn", "dawn")
@@ -113,7 +113,7 @@ class Dawn(Driver):
         )
 
     def matrix_units(self, device: Any) -> MatrixUnits | None:
-        if not {_MATRICES, "shader-f16", "subgroups"} <= device.features:
+        if not {MATRICES, "shader-f16", "subgroups"} <= device.features:
             return None
         usable = [
             MatrixUnits(c["m"], c["max_subgroup_size"])

@@ -23,7 +23,7 @@ class DeviceOptions:
     adapter: str = ""  # a part of its name
     backend: str = _choice("auto", "auto", "Vulkan", "Metal", "D3D12", "D3D11", "OpenGL")
     power_preference: str = _choice("high-performance", "high-performance", "low-power")
-    features: str = _choice("adapter", "adapter", "none")
+    features: str = _choice("auto", "auto", "all", "none")
     limits: str = _choice("adapter", "adapter", "default")
     validation: str = _choice("basic", "disabled", "basic", "full")
     storage_pool: str = _choice("bucket", *_POLICIES)

@@ -93,6 +93,8 @@ def reshape(source: Node, shape: Shape) -> Node:
 
 
 def transpose(source: Node, order: Sequence[int]) -> Node:
+    if list(order) == sorted(order):
+        return source
     shape = tuple(source.shape[k] for k in order)
     new, old = axes(shape), axes(source.shape)
     return view(source, shape, [new[order.index(k)] for k in range(len(order))], inverse=[old[k] for k in order])
@@ -134,16 +136,6 @@ def is_broadcast(node: Node) -> bool:
         return False
     dims = zip(node.args[0].shape, node.shape, node.index, axes(node.shape))
     return all(old == 1 or (old == new and x == own) for old, new, x, own in dims)
-
-
-def permutation(node: Node) -> list[int] | None:
-    """The order for which `node` is `transpose(node.args[0], order)`, if there is one."""
-    if not isinstance(node, View) or node.inverse is None or len(node.index) != len(node.shape):
-        return None
-    old = axes(node.args[0].shape)
-    ones = iter(k for k, x in enumerate(old) if x == 0)
-    order = [next(ones, -1) if x == 0 else old.index(x) if x in old else -1 for x in node.inverse]
-    return order if sorted(order) == list(range(len(old))) else None
 
 
 def used_axes(node: Node) -> set[int]:

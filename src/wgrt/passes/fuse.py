@@ -136,6 +136,8 @@ class _Fuser:
             return len(places) == 1 and path is None and self._claims(node, root)
         if isinstance(node, graph.Map) and node.op == "copy":
             return False
+        if node in self.epilogues and any(site.tiled for site in sites):  # its Call would be stored in its place
+            return False
         if len(places) == 1 and not any(site.repeated for site in sites):
             return True
         if len(places) == 1 and path is None and node in self.statistics:

@@ -26,11 +26,10 @@ class _Sinker:
         if isinstance(node, graph.Map):
             return _copy(args[0]) if node.op == "copy" else self._map(node, args)
         if isinstance(node, graph.Reduce):
-            order = views.permutation(args[0]) if not args[0].constant else None
-            source = args[0] if order is None else args[0].args[0]
-            result = build.reduce(node.op, source, node.axes if order is None else [order[k] for k in node.axes])
+            order = _memory_order(args[0])
+            result = build.reduce(node.op, views.transpose(args[0], order), [order.index(k) for k in node.axes])
             self.statistics.add(result)
-            return result if order is None else views.transpose(result, order)
+            return _restore(result, order)
         if isinstance(node, graph.Concat):
             return _concat(node, args)
         return build.rebuild(node, args)
@@ -42,15 +41,44 @@ class _Sinker:
         if small != shape:  # compute first, then broadcast
             return views.broadcast(self._map(node, [views.view(a, small, graph.axes(small)) for a in args]), shape)
         lead = _lead(args)
-        # A norm stays in the space of its reduction, with which it shares a kernel, unless that moves too.
-        normalises = any(isinstance(arg, View) and arg.inverse is None and arg.args[0] in self.statistics for arg in args)
-        moves = isinstance(lead, View) and not (normalises and views.permutation(lead) is None)
-        if isinstance(lead, View) and moves:
-            args = [lead.args[0] if arg is lead else views.undo(lead, arg) for arg in args]
+        if isinstance(lead, View):
+            # A norm moves only as far as its reduction did, since the two share a kernel.
+            if not any(isinstance(a, View) and a.inverse is None and a.args[0] in self.statistics for a in args):
+                inner = [lead.args[0] if arg is lead else views.undo(lead, arg) for arg in args]
+                return views.like(lead, [self._compute(node, inner)])
+            order = _memory_order(lead)
+            return _restore(self._compute(node, [views.transpose(arg, order) for arg in args]), order)
+        return self._compute(node, args)
+
+    def _compute(self, node: graph.Map, args: Sequence[Node]) -> Node:
         result = build.elementwise(node.op, args, node.dtype)
         if self.statistics.intersection(args):
             self.statistics.add(result)
-        return views.like(lead, [result]) if isinstance(lead, View) and moves else result
+        return result
+
+
+def _memory_order(node: Node) -> list[int]:
+    """The axes of a view from the largest stride to the smallest, if that changes which is innermost or undoes it."""
+    order = list(range(len(node.shape)))
+    if not isinstance(node, View) or node.constant:
+        return order
+    offset = graph.flatten(node.index, node.args[0].shape)
+
+    def at_end_of(axis: int | None) -> int:
+        corner = [dim - 1 if k == axis else 0 for k, dim in enumerate(node.shape)]
+        return sym.estimate(graph.at(node.shape, corner, [offset])[0])
+
+    strides = {k: abs(at_end_of(k) - at_end_of(None)) / max(1, sym.estimate(node.shape[k]) - 1) for k in order}
+    moving = [k for k in order if strides[k]]
+    by_stride = sorted(moving, key=lambda k: -strides[k])
+    if node.inverse is not None or by_stride[-1:] != moving[-1:]:
+        for place, axis in zip(moving, by_stride):
+            order[place] = axis
+    return order
+
+
+def _restore(node: Node, order: Sequence[int]) -> Node:
+    return views.transpose(node, [order.index(k) for k in range(len(order))])
 
 
 def _lead(args: Sequence[Node]) -> Node | None:
@@ -64,12 +92,12 @@ def _lead(args: Sequence[Node]) -> Node | None:
 
 
 def _concat(node: graph.Concat, args: Sequence[Node]) -> Node:
-    lead = _lead(args)
-    order = None if lead is None else views.permutation(lead)
-    if order is None or not all(isinstance(arg, View) or arg.constant for arg in args):
+    """Join the parts in the order that they all have in memory, if there is one."""
+    orders = {tuple(_memory_order(arg)) for arg in args if not arg.constant and len(views.used_axes(arg)) > 1}
+    if len(orders) != 1:
         return build.rebuild(node, args)
-    back = [order.index(k) for k in range(len(order))]
-    return views.transpose(build.concat([views.transpose(arg, back) for arg in args], order[node.axis]), order)
+    (order,) = orders
+    return _restore(build.concat([views.transpose(arg, order) for arg in args], order.index(node.axis)), order)
 
 
 def _copy(x: Node) -> Node:
