@@ -32,7 +32,13 @@ HEADS += [(32, 1024, 128)]  # heads in all, length, head size
 F, U, A = matmul.Tile, matmul_units.Tile, attention.Tile
 CANDIDATES = {
     "f32": [
-        *[F(128, 128, 8, 8, 8), F(128, 128, 16, 8, 8), F(128, 128, 8, 16, 8), F(128, 64, 8, 8, 8), F(128, 64, 16, 8, 8)],
+        *[
+            F(128, 128, 8, 8, 8),
+            F(128, 128, 16, 8, 8),
+            F(128, 128, 8, 16, 8),
+            F(128, 64, 8, 8, 8),
+            F(128, 64, 16, 8, 8),
+        ],
         *[F(64, 128, 16, 8, 8), F(64, 64, 16, 8, 8), F(64, 64, 16, 8, 4), F(64, 64, 32, 8, 8, 2), F(64, 64, 16, 4, 4)],
         *[F(128, 32, 16, 4, 4), F(128, 32, 16, 8, 4), F(64, 32, 32, 8, 4, 2), F(32, 64, 32, 8, 4, 4)],
         *[F(32, 32, 32, 4, 4, 4), F(32, 32, 64, 4, 4, 4), F(32, 32, 64, 8, 4, 8), F(16, 32, 128, 4, 4, 8)],
@@ -41,7 +47,13 @@ CANDIDATES = {
     "f16": [
         *[U(128, 128, 32, 2, 2), U(128, 128, 32, 2, 4), U(128, 128, 32, 4, 2), U(128, 128, 64, 2, 2)],
         *[U(128, 128, 64, 2, 4), U(128, 256, 32, 2, 4), U(256, 128, 16, 4, 2), U(128, 64, 32, 2, 2)],
-        *[U(128, 64, 64, 2, 2), U(64, 128, 32, 2, 2), U(64, 64, 32, 2, 2), U(64, 64, 64, 2, 2), U(64, 64, 128, 2, 2, 2)],
+        *[
+            U(128, 64, 64, 2, 2),
+            U(64, 128, 32, 2, 2),
+            U(64, 64, 32, 2, 2),
+            U(64, 64, 64, 2, 2),
+            U(64, 64, 128, 2, 2, 2),
+        ],
         *[U(64, 32, 128, 2, 1, 4), U(32, 64, 128, 1, 2, 4), U(32, 32, 128, 1, 1, 4), U(32, 32, 256, 1, 1, 8)],
         *[U(16, 32, 256, 1, 1, 8), U(128, 32, 32, 4, 1)],
     ],
@@ -76,7 +88,10 @@ def build(family):
         add("MatMul", [draw(feeds, (m, k)), draw(weights, (k, n), 0.05)], (m, k, n))
     for shape in [] if family.startswith("attention") else CONVOLUTIONS:
         batch, channels, edge, filters, kernel, stride = shape
-        operands = [draw(feeds, (batch, channels, edge, edge)), draw(weights, (filters, channels, kernel, kernel), 0.05)]
+        operands = [
+            draw(feeds, (batch, channels, edge, edge)),
+            draw(weights, (filters, channels, kernel, kernel), 0.05),
+        ]
         add("Conv", operands, shape, pads=[kernel // 2] * 4, strides=[stride] * 2)
     kind = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
     graph = helper.make_graph(

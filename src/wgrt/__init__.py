@@ -7,7 +7,6 @@ from wgrt.errors import (
     InvalidGraph,
     InvalidProtobuf,
     NoSuchFile,
-
     OutOfMemory,
 )
 from wgrt.errors import NotImplemented as NotImplemented

@@ -38,12 +38,16 @@ def doctor(
             )
     chosen = adapters.candidates(DeviceOptions.resolve({}))
     if not chosen:
-        raise DeviceError(f"There is no usable adapter. Install your GPU's driver, or run `{software.INSTALL_COMMAND}`.")
+        raise DeviceError(
+            f"There is no usable adapter. Install your GPU's driver, or run `{software.INSTALL_COMMAND}`."
+        )
     print(f"default: {chosen[0].name}, through {chosen[0].driver.name}")
 
 
 def _every_driver_has_an_adapter() -> bool:
     """Asked of other processes, because a driver that has started does not see what is installed afterwards."""
-    probe = "import sys; from wgrt.device import adapters as a; sys.exit(not a.candidates(a.DeviceOptions(sys.argv[1])))"
+    probe = (
+        "import sys; from wgrt.device import adapters as a; sys.exit(not a.candidates(a.DeviceOptions(sys.argv[1])))"
+    )
     runs = (subprocess.run([sys.executable, "-c", probe, name], capture_output=True) for name in drivers.NAMES)
     return all(run.returncode == 0 for run in runs)

@@ -67,7 +67,9 @@ def candidates(options: DeviceOptions) -> list[Adapter]:
         ]
         if any(adapter.kind != "CPU" for adapter in found):
             break
-    return sorted(found, key=lambda a: (a.kind == "CPU", kinds.index(a.kind) if a.kind in kinds else 2, -len(a.features)))
+    return sorted(
+        found, key=lambda a: (a.kind == "CPU", kinds.index(a.kind) if a.kind in kinds else 2, -len(a.features))
+    )
 
 
 def open_device(options: DeviceOptions) -> tuple[Driver, Any]:

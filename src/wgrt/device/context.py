@@ -40,7 +40,9 @@ class Context:
             self.recorder,
             uploads=self._pool(usage.MAP_WRITE | usage.COPY_SRC, "bucket"),
             readbacks=self._pool(usage.MAP_READ | usage.COPY_DST, "bucket"),
-            host=self._pool(both_ways, "bucket", in_host=True) if "host-mapped-pointer" in self.device.features else None,
+            host=self._pool(both_ways, "bucket", in_host=True)
+            if "host-mapped-pointer" in self.device.features
+            else None,
         )
 
     def _pool(self, usage: int, policy: str, in_host: bool = False) -> Pool:
@@ -51,7 +53,9 @@ class Context:
 
     def _allocate(self, size: int, usage: int, in_host: bool, retry: bool = True) -> Buffer:
         if size > self.caps.buffer_bytes:
-            raise OutOfMemory(f"A buffer of {size:,} bytes is needed, and the device's limit is {self.caps.buffer_bytes:,}.")
+            raise OutOfMemory(
+                f"A buffer of {size:,} bytes is needed, and the device's limit is {self.caps.buffer_bytes:,}."
+            )
         try:
             if in_host:
                 return Buffer(*self.driver.host_buffer(self.device, size, usage))

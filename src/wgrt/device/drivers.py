@@ -57,7 +57,9 @@ class Driver:
             subgroups_directive=self.name != "wgpu",
             matrix=self.matrix_units(device),
             workgroup_bytes=limits["max-compute-workgroup-storage-size"],
-            workgroup_threads=min(limits["max-compute-invocations-per-workgroup"], limits["max-compute-workgroup-size-x"]),
+            workgroup_threads=min(
+                limits["max-compute-invocations-per-workgroup"], limits["max-compute-workgroup-size-x"]
+            ),
             storage_buffers=min(limits["max-storage-buffers-per-shader-stage"], 16),
             binding_bytes=min(limits["max-storage-buffer-binding-size"], 1 << 31) // 256 * 256,
             buffer_bytes=min(limits["max-buffer-size"], 1 << 32) // 256 * 256,

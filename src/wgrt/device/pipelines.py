@@ -57,6 +57,8 @@ class Pipelines:
         logging.getLogger("wgrt").debug("compiling\n%s", dispatch.source)
         try:
             module = self._driver.module(self._device, dispatch.source, self._trusted)
-            return self._device.create_compute_pipeline(layout=layout, compute={"module": module, "entry_point": "main"})
+            return self._device.create_compute_pipeline(
+                layout=layout, compute={"module": module, "entry_point": "main"}
+            )
         except self._driver.api.GPUError as error:
             raise DeviceError(f"The driver refused the shader for {', '.join(dispatch.origins[:3])}: {error}") from None

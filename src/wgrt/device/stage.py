@@ -123,7 +123,9 @@ class BoundStage:
             self._written = sized.uniform
         if sized.version != self._version:
             pipelines, groups = self._pipelines, self._groups
-            sized.calls = [(pipelines[k]._internal, groups[k] or self._group(k, buffers), x, y) for k, x, y in sized.active]
+            sized.calls = [
+                (pipelines[k]._internal, groups[k] or self._group(k, buffers), x, y) for k, x, y in sized.active
+            ]
             sized.version = self._version
         return sized.calls
 
@@ -133,7 +135,10 @@ class BoundStage:
         if key not in old:
             if len(old) == REMEMBERED_GROUPS:
                 del old[next(iter(old))]
-            ranges = [(b, bound.page * page, min(page, b.size - bound.page * page)) for b, bound in zip(key, dispatch.bindings)]
+            ranges = [
+                (b, bound.page * page, min(page, b.size - bound.page * page))
+                for b, bound in zip(key, dispatch.bindings)
+            ]
             uniform = self._uniform.buffer
             old[key] = self._bind(self.context.pipelines.layout(dispatch)[0], [(uniform, 0, uniform.size), *ranges])
         self._groups[number] = old[key]

@@ -127,7 +127,9 @@ def _op_type(name: str, overload: str) -> str:
 
 def _declared(info: onnx.ValueInfoProto) -> Declared:
     tensor = info.type.tensor_type
-    dims = (d.dim_value if d.HasField("dim_value") and d.dim_value >= 0 else d.dim_param or None for d in tensor.shape.dim)
+    dims = (
+        d.dim_value if d.HasField("dim_value") and d.dim_value >= 0 else d.dim_param or None for d in tensor.shape.dim
+    )
     dtype = dtype_of(tensor.elem_type) if tensor.elem_type else None
     return Declared(info.name, dtype, tuple(dims) if tensor.HasField("shape") else None)
 
@@ -139,7 +141,9 @@ def _graph(graph: onnx.GraphProto, reader: TensorReader) -> Body:
 
 
 def read_function(function: onnx.FunctionProto, reader: TensorReader) -> Body:
-    inputs, outputs = (tuple(Declared(name, None, None) for name in names) for names in (function.input, function.output))
+    inputs, outputs = (
+        tuple(Declared(name, None, None) for name in names) for names in (function.input, function.output)
+    )
     body = _body(inputs, outputs, {}, [_operation(node, reader) for node in function.node])
     body.defaults.update((attribute.name, read_attribute(attribute, reader)) for attribute in function.attribute_proto)
     return body

@@ -13,7 +13,15 @@ from wgrt.frontend import functions, registry
 from wgrt.frontend import ops as _  # noqa: F401 (fills the registry)
 from wgrt.frontend.model import Body, Model, Operation, Reference
 
-_PYTHON_TYPES = {"INT": int, "FLOAT": float, "STRING": str, "INTS": list, "FLOATS": list, "STRINGS": list, "GRAPH": Body}
+_PYTHON_TYPES = {
+    "INT": int,
+    "FLOAT": float,
+    "STRING": str,
+    "INTS": list,
+    "FLOATS": list,
+    "STRINGS": list,
+    "GRAPH": Body,
+}
 
 
 def check(model: Model) -> None:
@@ -58,7 +66,11 @@ def _check_call(operation: Operation, operator: registry.Operator, opset: int) -
         raise errors.InvalidGraph(f"{operation.label} has the wrong inputs or attributes: {error}.") from None
     for name, value in bound.arguments.items():
         parameter = operator.signature.parameters[name]
-        if value == "" and parameter.kind is not parameter.KEYWORD_ONLY and parameter.default is inspect.Parameter.empty:
+        if (
+            value == ""
+            and parameter.kind is not parameter.KEYWORD_ONLY
+            and parameter.default is inspect.Parameter.empty
+        ):
             raise errors.InvalidGraph(f"{operation.label} lacks its input {name}.")
     schema = functions.schema(operation.domain, operation.op_type, opset) if operation.attributes else None
     for name, value in operation.attributes.items():

@@ -53,7 +53,9 @@ class TensorReader:
         # Judged by name, not by target: the Hugging Face cache is made of symbolic links.
         path = Path(os.path.normpath(self._folder / location))
         if not path.is_relative_to(self._folder):
-            raise errors.InvalidGraph(f"Tensor {tensor.name!r} names {location!r}, which is outside the model's folder.")
+            raise errors.InvalidGraph(
+                f"Tensor {tensor.name!r} names {location!r}, which is outside the model's folder."
+            )
         if not path.is_file():
             raise errors.NoSuchFile(f"Tensor {tensor.name!r} is stored in {path}, which does not exist.")
         if path not in self._files:

@@ -187,6 +187,11 @@ def _(node: graph.Reduce, args: Sequence[np.ndarray], sizes: dict[Any, Any]) -> 
     return operation.reduce(_widen(args[0]), node.axes, dtype=node.dtype, keepdims=True)
 
 
+@_meaning.register
+def _(node: graph.Standalone, args: Sequence[np.ndarray], sizes: dict[Any, Any]) -> Any:
+    return node.meaning(*args)
+
+
 def _matmul(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     rows = a.reshape(*b.shape[:-2], -1, a.shape[-1])
     return (_widen(rows) @ _widen(b)).reshape(*a.shape[:-1], b.shape[-1])

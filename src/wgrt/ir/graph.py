@@ -155,6 +155,17 @@ class Attention(Call):
     nan_to_zero: bool  # a row whose scores are all -inf has weights of 0 rather than NaN
 
 
+@dataclass(eq=False, repr=False)
+class Standalone(Call):
+    """A Call that is always the root of its kernel: its arguments fuse into its loads, but nothing follows it.
+
+    A subclass brings its own meaning, and registers its template with `kernels.registry.template`.
+    """
+
+    def meaning(self, *args: np.ndarray) -> np.ndarray:
+        raise NotImplementedError
+
+
 N = TypeVar("N", bound=Node)
 _interned: WeakValueDictionary[Any, Any] = WeakValueDictionary()
 

@@ -81,7 +81,10 @@ class Hooks:
         """A function body with its position inside the matrix, and the tests for being past a summed edge."""
         body = Emitter(self.shader, self.kernel.inputs, lanes)
         place, past = [], []
-        for name, extent, tile, unit in ("row", matrices.rows, edges.rows, 1), ("col", matrices.cols, edges.cols, lanes):
+        for name, extent, tile, unit in (
+            ("row", matrices.rows, edges.rows, 1),
+            ("col", matrices.cols, edges.cols, lanes),
+        ):
             count = extent // unit
             if extent % tile == 0:
                 place.append(sym.index(name, count))
@@ -138,7 +141,10 @@ class Hooks:
             self._define(f"{name}({_PARAMETERS}, value: vec4f)", "\n".join(calls))
             return
         body = Emitter(self.shader, kernel.inputs, lanes)
-        for axis, extent, tile, unit in ("row", matrices.rows, edges.rows, 1), ("col", matrices.cols, edges.cols, lanes):
+        for axis, extent, tile, unit in (
+            ("row", matrices.rows, edges.rows, 1),
+            ("col", matrices.cols, edges.cols, lanes),
+        ):
             if extent % tile != 0:
                 body.add(f"if ({axis} >= {body.integer(extent // unit)}) {{ return; }}")
         col = sym.index("col", matrices.cols // lanes) * lanes + body.lane

@@ -48,4 +48,6 @@ def _partial(reduction: graph.Reduce) -> graph.Node:
     index = [next(along) if k in reduction.axes else own[k + (k > last)] for k in range(len(source.shape))]
     fill = fold.constant(build.identity(reduction.op, reduction.dtype), reduction.dtype)
     pieces = graph.View(shape, source.dtype, (source, fill), tuple(index), ((step, length),), None)
-    return graph.Reduce((*shape[: last + 1], 1, *shape[last + 2 :]), reduction.dtype, (pieces,), reduction.op, (last + 1,))
+    return graph.Reduce(
+        (*shape[: last + 1], 1, *shape[last + 2 :]), reduction.dtype, (pieces,), reduction.op, (last + 1,)
+    )

@@ -3,11 +3,17 @@
 from __future__ import annotations
 
 from functools import partial
+from importlib import import_module
+from pkgutil import iter_modules
 
+from wgrt import kernels
 from wgrt.ir import graph
 from wgrt.ir.kernel import Kernel
-from wgrt.kernels import attention, map, matmul, matmul_units, matvec, reduce, tiles, variants
+from wgrt.kernels import attention, map, matmul, matmul_units, matvec, reduce, registry, tiles, variants
 from wgrt.wgsl.shader import Launch, Target
+
+for _module in iter_modules(kernels.__path__):  # fills the registry
+    import_module(f"{kernels.__name__}.{_module.name}")
 
 
 def launches(kernel: Kernel, target: Target) -> list[Launch]:
@@ -15,11 +21,15 @@ def launches(kernel: Kernel, target: Target) -> list[Launch]:
     match kernel.anchors:
         case ():
             return map.launches(kernel, target)
+        case (graph.Standalone() as node,):
+            return registry.TEMPLATES[type(node)](kernel, target)
         case (graph.Reduce(), *_):
             return reduce.launches(kernel, target)
         case (graph.MatMul(),):
             few_rows = matvec.MAX_ROWS - matmul.operands(kernel)[0].rows
-            ladder = [(when, partial(_tiled, kernel, target, tile)) for when, tile in tiles.for_matmul(kernel, target.caps)]
+            ladder = [
+                (when, partial(_tiled, kernel, target, tile)) for when, tile in tiles.for_matmul(kernel, target.caps)
+            ]
             return variants.first_that_holds([(few_rows, partial(matvec.launches, kernel, target)), *ladder])
         case (graph.Attention(),):
             layouts = tiles.for_attention(kernel, target.caps)

@@ -35,7 +35,9 @@ def for_matmul(kernel: Kernel, caps: Capabilities) -> list[tuple[Dim, MatmulTile
     ladder: list[tuple[Dim, MatmulTile]] = []
     for tile, enough in _HALF if halves else _FLOAT:
         narrow = isinstance(b.cols, int) and b.cols <= 32
-        if not tile.fits(caps) or (enough and isinstance(b.cols, int) and (tile.n >= 2 * b.cols or (tile.n == 32) != narrow)):
+        if not tile.fits(caps) or (
+            enough and isinstance(b.cols, int) and (tile.n >= 2 * b.cols or (tile.n == 32) != narrow)
+        ):
             continue
         groups = a.batches * sym.ceildiv(a.rows, tile.m) * sym.ceildiv(b.cols, tile.n)
         ladder.append((groups - enough, tile))

@@ -71,7 +71,9 @@ def _match(node: Node, users: Mapping[Node, list[Node | None]], max_head: int) -
     if logits is None or node.constant or node.dtype == dtypes.F64:
         return None
     scores = views.without_reshape(logits)
-    region = graph.walk([scores], stop=lambda n: not isinstance(n, graph.Map) or n.depth < scores.depth - MAX_SCORE_STEPS)
+    region = graph.walk(
+        [scores], stop=lambda n: not isinstance(n, graph.Map) or n.depth < scores.depth - MAX_SCORE_STEPS
+    )
     products = [n for n in region if isinstance(n, graph.MatMul) and not n.constant]
     if not products:
         return None

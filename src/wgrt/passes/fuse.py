@@ -101,6 +101,7 @@ class _Fuser:
         if isinstance(node, graph.Map):
             work += _work(node)
             after_call = (arg for arg in node.args if isinstance(arg, graph.Call) or arg in self.epilogues)
+            after_call = (arg for arg in after_call if not isinstance(arg, graph.Standalone))
             if any(all(isinstance(user, graph.Map) for user in users[arg]) for arg in after_call):
                 self.epilogues.add(node)
             if self.statistics.intersection(node.args):
@@ -132,6 +133,8 @@ class _Fuser:
             return True
         places = {(site.root, site.path) for site in sites}
         root, path = next(iter(places))
+        if isinstance(node, graph.Standalone):
+            return False
         if isinstance(node, graph.Call):
             return len(places) == 1 and path is None and self._claims(node, root)
         if isinstance(node, graph.Map) and node.op == "copy":
@@ -149,7 +152,9 @@ class _Fuser:
     def _claims(self, call: Node, root: Node) -> bool:
         """Make `call` an anchor of the kernel of `root`, if it can be one."""
         rows = (call.args[0].shape, call.shape) if _fusable_row(call) else None
-        if root.shape not in (rows or [call.shape]) or (root in self.claims and (rows is None or self.claims[root] != rows)):
+        if root.shape not in (rows or [call.shape]) or (
+            root in self.claims and (rows is None or self.claims[root] != rows)
+        ):
             return False
         self.claims[root] = rows
         return True
@@ -161,6 +166,8 @@ class _Fuser:
             return site
         if isinstance(node, graph.Reduce):
             return _Site(site.root)
+        if isinstance(node, graph.Standalone):
+            return _Site(site.root, path, repeated=True)
         if isinstance(node, graph.Attention):
             return _Site(site.root, path, repeated=number == 2, tiled=True)
         if isinstance(node, graph.MatMul):

@@ -20,7 +20,11 @@ def optimise(program: Program, max_head: int) -> Program:
         if number < fetched and isinstance(base, graph.Input):
             continue
         # An output needs a buffer of its own, with its elements in order.
-        if base in taken or isinstance(base, graph.Input | graph.View | graph.Index | graph.Sizes) or fold.is_weight(base):
+        if (
+            base in taken
+            or isinstance(base, graph.Input | graph.View | graph.Index | graph.Sizes)
+            or fold.is_weight(base)
+        ):
             with graph.originating(root.origin):
                 roots[number] = base = graph.Map(root.shape, root.dtype, (root,), "copy")
         taken.add(base)

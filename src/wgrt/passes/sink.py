@@ -86,7 +86,9 @@ def _lead(args: Sequence[Node]) -> Node | None:
     whole = [
         arg
         for arg in args
-        if not arg.constant and not isinstance(arg, graph.Index) and (not isinstance(arg, View) or arg.inverse is not None)
+        if not arg.constant
+        and not isinstance(arg, graph.Index)
+        and (not isinstance(arg, View) or arg.inverse is not None)
     ]
     return max(whole, key=lambda arg: arg.depth - isinstance(arg, View), default=None)
 

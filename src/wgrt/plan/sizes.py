@@ -6,7 +6,12 @@ from collections.abc import Callable, Mapping, Sequence
 
 from wgrt.ir.symbolic import Atom, Dim
 
-_FORMS = {"div": "{0} // {1}", "mod": "{0} % {1}", "min": "{0} if {0} < {1} else {1}", "max": "{0} if {0} > {1} else {1}"}
+_FORMS = {
+    "div": "{0} // {1}",
+    "mod": "{0} % {1}",
+    "min": "{0} if {0} < {1} else {1}",
+    "max": "{0} if {0} > {1} else {1}",
+}
 
 
 def evaluator(*groups: Sequence[Dim]) -> Callable[[Mapping[str, int]], tuple[list[int], ...]]:

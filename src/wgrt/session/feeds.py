@@ -63,7 +63,9 @@ class Signature:
             self.check_input_name(name)
         if missing := [name for name in self.required if name not in feeds]:
             raise InvalidArgument(f"The model needs inputs that were not given: {', '.join(map(repr, missing))}.")
-        return {name: _checked(declared, feeds[name], context) for name, declared in self.inputs.items() if name in feeds}
+        return {
+            name: _checked(declared, feeds[name], context) for name, declared in self.inputs.items() if name in feeds
+        }
 
 
 def _checked(declared: Declared, feed: Any, context: Context) -> Array:
@@ -85,7 +87,9 @@ def _checked(declared: Declared, feed: Any, context: Context) -> Array:
     if expected is not None and (
         len(array.shape) != len(expected) or any(isinstance(e, int) and e != n for e, n in zip(expected, array.shape))
     ):
-        raise InvalidArgument(f"Input {name!r} has shape {_show(array.shape)}, but the model expects {_show(expected)}.")
+        raise InvalidArgument(
+            f"Input {name!r} has shape {_show(array.shape)}, but the model expects {_show(expected)}."
+        )
     return array
 
 

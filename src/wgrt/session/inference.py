@@ -46,7 +46,9 @@ class InferenceSession:
         return [describe(self._signature.inputs[name]) for name in self._signature.required]
 
     def get_overridable_initializers(self) -> list[NodeArg]:
-        return [describe(value) for name, value in self._signature.inputs.items() if name not in self._signature.required]
+        return [
+            describe(value) for name, value in self._signature.inputs.items() if name not in self._signature.required
+        ]
 
     def get_outputs(self) -> list[NodeArg]:
         return list(map(describe, self._signature.outputs))
@@ -99,7 +101,9 @@ class InferenceSession:
         self, shape: Sequence[int], element_type: Any, device_type: str = "cpu", device_id: int = 0
     ) -> OrtValue:
         """An OrtValue of zeros. On "webgpu" it lies in this session's context."""
-        return OrtValue._placed(np.zeros(shape, as_dtype(element_type)), self._context if on_device(device_type) else None)
+        return OrtValue._placed(
+            np.zeros(shape, as_dtype(element_type)), self._context if on_device(device_type) else None
+        )
 
     def _names(self, output_names: Sequence[str] | None) -> Sequence[str]:
         if isinstance(output_names, str):

@@ -49,7 +49,9 @@ class Plans:
         self._weights.update((weights[slot], lease) for slot, lease in leases.items())
         return leases
 
-    def run(self, feeds: Mapping[str, Array], wanted: Mapping[int, bool], timings: Timings | None = None) -> dict[int, Array]:
+    def run(
+        self, feeds: Mapping[str, Array], wanted: Mapping[int, bool], timings: Timings | None = None
+    ) -> dict[int, Array]:
         """`feeds` are in the model's order. See `Replay.run` for the rest."""
         fetched: dict[str, int] = {}
         values, names = list(feeds.values()), list(feeds)
@@ -64,7 +66,9 @@ class Plans:
                     results = replay.run(values, wanted, fetched, timings)
                     if results is not None:
                         if not self.replays or replay is not self.replays[0]:
-                            self.replays = [replay, *(other for other in self.replays if other is not replay)][:MAX_PLANS]
+                            self.replays = [replay, *(other for other in self.replays if other is not replay)][
+                                :MAX_PLANS
+                            ]
                         return results
                 assert old is not None or len(fetched) > before, "a plan refused the run that it was made for"
                 self.context.recorder.flush()

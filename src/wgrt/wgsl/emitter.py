@@ -157,7 +157,9 @@ class Emitter(Block):
         terms = [self.value(arg, position) for arg in node.args]
         if node.op == "check":
             index = operations.apply("cast", [terms[0].text], node.args[0].dtype, dtypes.I64)
-            return Term(self.let(f"checked_index({index}, u32({terms[1].text}), {self.shader.error_code(node.origin)})"))
+            return Term(
+                self.let(f"checked_index({index}, u32({terms[1].text}), {self.shader.error_code(node.origin)})")
+            )
         terms = self._hide_from_compiler(node, terms)
         vector = any(term.vector for term in terms)
         texts = [self._widen(term, arg.dtype) if vector else term.text for term, arg in zip(terms, node.args)]

@@ -1,16 +1,7 @@
 """The lowerings, one file a family. Importing this package fills the registry."""
 
-from wgrt.frontend.ops import (  # noqa: F401
-    activation,
-    arithmetic,
-    control,
-    conv,
-    creation,
-    indexing,
-    linear,
-    norm,
-    pool,
-    reduction,
-    resize,
-    shape,
-)
+from importlib import import_module
+from pkgutil import iter_modules
+
+for _module in iter_modules(__path__):
+    import_module(f"{__name__}.{_module.name}")

@@ -26,4 +26,6 @@ def gemm(
 
 
 def _scaled(x: Value, factor: float) -> Value:
-    return x * factor if dtypes.is_float(x.dtype) or factor == int(factor) else (x.cast(dtypes.F32) * factor).cast(x.dtype)
+    return (
+        x * factor if dtypes.is_float(x.dtype) or factor == int(factor) else (x.cast(dtypes.F32) * factor).cast(x.dtype)
+    )

@@ -26,7 +26,9 @@ def _result(pooled: Value, window: Window, like: Value) -> Value:
 
 
 @op("MaxPool")
-def max_pool(x: Value, *, kernel_shape: list[int], storage_order: int = 0, outputs: int, **geometry: Any) -> list[Value]:
+def max_pool(
+    x: Value, *, kernel_shape: list[int], storage_order: int = 0, outputs: int, **geometry: Any
+) -> list[Value]:
     window, windows = _windows(x, kernel_shape, geometry, dtypes.limits(x.dtype)[0])
     largest = windows.max(window.kernel_axes)
     if outputs == 1:

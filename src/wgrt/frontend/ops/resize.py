@@ -88,7 +88,12 @@ def _map_axis(axis: int, length: Dim, count: Dim, p: Dim, q: Dim, transform: str
 
 
 def _nearest(x: Value, along: _Axis, mode: str) -> Value:
-    bias = {"floor": 0, "ceil": 2 * along.unit - 1, "round_prefer_ceil": along.unit, "round_prefer_floor": along.unit - 1}
+    bias = {
+        "floor": 0,
+        "ceil": 2 * along.unit - 1,
+        "round_prefer_ceil": along.unit,
+        "round_prefer_floor": along.unit - 1,
+    }
     doubled = replace(along, slope=2 * along.slope, offset=2 * along.offset + bias[mode], unit=2 * along.unit)
     return doubled.tap(x, 0)
 

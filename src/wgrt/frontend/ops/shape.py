@@ -194,7 +194,9 @@ def pad_by_attributes(x: Value, *, pads: list[int], mode: str = "constant", valu
 
 
 @op("Pad", since=11)
-def pad(x: Value, pads: Value, fill: Value | None = None, axes: Value | None = None, *, mode: str = "constant") -> Value:
+def pad(
+    x: Value, pads: Value, fill: Value | None = None, axes: Value | None = None, *, mode: str = "constant"
+) -> Value:
     listed = range(x.rank) if axes is None else fetch.ints(axes)
     return pad_axes(x, fetch.dims(pads), listed, mode, 0 if fill is None or fill.size == 0 else fill)
 

@@ -48,7 +48,9 @@ class Window:
     ) -> Window:
         one_of("auto_pad", auto_pad, AUTO_PADS)
         rank = len(spatial)
-        require(rank > 0 and len(kernel) == rank, f"the kernel has {len(kernel)} axes, and the input {rank} spatial ones")
+        require(
+            rank > 0 and len(kernel) == rank, f"the kernel has {len(kernel)} axes, and the input {rank} spatial ones"
+        )
         kernel = per_axis("kernel_shape", kernel, rank, 1)
         strides, dilations = per_axis("strides", strides, rank, 1), per_axis("dilations", dilations, rank, 1)
         pads = per_axis("pads", pads if auto_pad == "NOTSET" else None, 2 * rank, 0)
@@ -75,7 +77,9 @@ class Window:
     def sources(self, shape: Shape) -> list[Dim]:
         """In a tensor of `[batch, *result, *kernel, ...]`, the place in the input that each element comes from."""
         rank, own = len(self.kernel), graph.axes(shape)
-        return [own[1 + k] * self.strides[k] + own[1 + rank + k] * self.dilations[k] - self.before[k] for k in range(rank)]
+        return [
+            own[1 + k] * self.strides[k] + own[1 + rank + k] * self.dilations[k] - self.before[k] for k in range(rank)
+        ]
 
     def slide(self, x: Value, fill: Operand) -> Value:
         """`[batch, *spatial, channels]` as a view of `[batch, *result, *kernel, channels]`."""

@@ -1,0 +1,53 @@
+"""Build small models, and compare wgrt's answers with those of ONNX Runtime's CPU provider."""
+
+import numpy as np
+import onnx
+import onnxruntime
+from onnx import numpy_helper
+
+import wgrt
+
+
+def model(graph, opset=21, **initializers):
+    """The bytes of a model, from `(inputs) => (outputs) { nodes }` in ONNX's text syntax."""
+    imports = f'"" : {opset}' + ', "com.microsoft" : 1' * ("com.microsoft" in graph)
+    proto = onnx.parser.parse_model(f"<ir_version: 10, opset_import: [{imports}]> test {graph}")
+    proto.graph.initializer.extend(numpy_helper.from_array(np.asarray(v), name) for name, v in initializers.items())
+    return proto.SerializeToString()
+
+
+def reference(data):
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.log_severity_level, options.intra_op_num_threads = 4, 1
+    return onnxruntime.InferenceSession(data, options, providers=["CPUExecutionProvider"])
+
+
+def assert_close(got, want, tolerance=None):
+    """Integers must be equal. Floats may differ by `tolerance` of each value plus as much of the largest."""
+    assert (got.dtype, got.shape) == (want.dtype, want.shape)
+    if want.dtype.kind != "f":
+        np.testing.assert_array_equal(got, want)
+        return
+    tolerance = tolerance or (2e-3 if want.dtype == np.float16 else 1e-5)
+    largest = float(np.abs(want).max(where=np.isfinite(want), initial=0))
+    np.testing.assert_allclose(got.astype("f8"), want.astype("f8"), rtol=tolerance, atol=tolerance * largest)
+
+
+def check(data, *runs, providers, tolerance=None):
+    """Run each dict of feeds on one session, compare every output, and give the session."""
+    session, truth = wgrt.InferenceSession(data, providers=providers), reference(data)
+    results = [session.run(None, feeds) for feeds in runs]
+    for feeds, outputs in zip(runs, results):
+        for got, want in zip(outputs, truth.run(None, feeds), strict=True):
+            assert_close(got, want, tolerance)
+    return session
+
+
+def kernels_run(session, feeds):
+    """The names of the dispatches of one run."""
+    session.run(None, feeds)
+    stages = session._plans.replays[0]._stages
+    return [
+        stage.stage.dispatches[k].name for stage in stages for k, _, _ in next(reversed(stage._sized.values())).active
+    ]
