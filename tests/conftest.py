@@ -37,3 +37,9 @@ def both_drivers(request):
 def device():
     """One device, for what does not depend on the driver."""
     return _held("dawn-core")[1]
+
+
+@pytest.fixture
+def device_named():
+    """A function from a name in DEVICES to its `providers` argument."""
+    return lambda name: _held(name)[1]

@@ -22,13 +22,14 @@ SHORT_ROW = 16  # elements, up to which a row takes one thread
 IN_REGISTERS = 8  # vectors that one thread keeps
 
 # The size of a subgroup and its relation to `t` are the driver's choice, so neither is assumed.
+# naga has no `subgroupElect`.
 ACROSS = """
 var<workgroup> {{ name }}_parts: array<{{ type }}, {{ threads }}>;
 fn {{ name }}(own: {{ type }}, t: u32, part: u32, parts: u32) -> {{ type }} {
 #if subgroup
   var total = {{ subgroup }};
   if (parts == 1u) { return total; }
-  if (subgroupElect()) { {{ name }}_parts[part] = total; }
+  if (subgroupBroadcastFirst(t) == t) { {{ name }}_parts[part] = total; }
   workgroupBarrier();
   total = {{ name }}_parts[0];
   for (var k = 1u; k < parts; k++) {

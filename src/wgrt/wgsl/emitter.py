@@ -206,10 +206,10 @@ class Emitter(Block):
         x = position[node.axis]
         start: Dim = 0
         cases = []
-        for part in node.args:
+        for number, part in enumerate(node.args, 1):
             end = start + part.shape[node.axis]
             if not sym.proves(x - end):
-                last = part is node.args[-1] or sym.proves(end - 1 - x)
+                last = number == len(node.args) or sym.proves(end - 1 - x)
                 tests = [] if last else self._tests([(x, end)])
                 if tests is None:
                     return self._by_lane(node, position)
