@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import os
 import threading
+import time
 from contextlib import suppress
 from functools import cache
 from importlib import import_module
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -19,6 +21,7 @@ from wgrt.wgsl.capabilities import Capabilities, MatrixUnits
 LOCK = threading.RLock()
 
 MATRICES = "chromium-experimental-subgroup-matrix"
+SPIN_SECONDS = 0.002
 _process: int | None = None
 
 
@@ -77,8 +80,27 @@ class Driver:
 
     def map(self, device: Any, buffer: Any, mode: str, size: int) -> np.ndarray:
         """Wait until the queue is done with a buffer, and give its bytes. They are valid until it is unmapped."""
-        buffer.map_sync(mode, 0, size)
+        statuses: list[int] = []
+        future = self.checked.wgpuBufferMapAsync(
+            buffer._internal, 1 if mode == "READ" else 2, 0, size, self._notify(statuses)
+        )
+        # Waking from a sleep costs as much as a small model's whole run, so short waits spin.
+        deadline = time.perf_counter() + SPIN_SECONDS
+        while not statuses:
+            self._poll(device, future, block=time.perf_counter() > deadline)
+        if statuses[0] != self.lib.WGPUMapAsyncStatus_Success:
+            raise DeviceError("The device was lost. A new session will open it again.")
         return self._mapped_range(buffer, mode, size)
+
+    def unmap(self, buffer: Any) -> None:
+        self.lib.wgpuBufferUnmap(buffer._internal)
+
+    def _notify(self, statuses: list[int]) -> Any:
+        """A WGPUBufferMapCallbackInfo that appends the mapping's status."""
+        raise NotImplementedError
+
+    def _poll(self, device: Any, future: Any, block: bool) -> None:
+        raise NotImplementedError
 
     def _mapped_range(self, buffer: Any, mode: str, size: int) -> np.ndarray:
         get = self.lib.wgpuBufferGetMappedRange if mode == "WRITE" else self.lib.wgpuBufferGetConstMappedRange
@@ -114,6 +136,21 @@ class Dawn(Driver):
             disable_toggles=["timestamp_quantization"],
         )
 
+    def _notify(self, statuses: list[int]) -> Any:
+        handle = self.native.callbacks.register(lambda status, *_: statuses.append(status))
+        return (
+            self.ffi.NULL,
+            self.native.CALLBACK_MODE,
+            self.native.c_callback("WGPUBufferMapCallback"),
+            handle,
+            self.ffi.NULL,
+        )
+
+    def _poll(self, device: Any, future: Any, block: bool) -> None:
+        waiting = self.ffi.new("WGPUFutureWaitInfo *", (future, 0))
+        # A tenth of a second at most, so that Ctrl-C gets through.
+        self.lib.wgpuInstanceWaitAny(self.native.get_wgpu_instance(), 1, waiting, 100_000_000 * block)
+
     def matrix_units(self, device: Any) -> MatrixUnits | None:
         if not {MATRICES, "shader-f16", "subgroups"} <= device.features:
             return None
@@ -137,6 +174,12 @@ class Wgpu(Driver):
 
     def __init__(self) -> None:
         super().__init__("wgpu", "wgpu_native")
+        self._waiting: dict[int, list[int]] = {}
+        self._numbers = count(1)
+        self._mapped = self.ffi.callback(
+            "void(WGPUMapAsyncStatus, WGPUStringView, void *, void *)",
+            lambda status, _, number, __: self._waiting.pop(int(self.ffi.cast("uintptr_t", number))).append(status),
+        )
 
     def timestamp_period(self, device: Any) -> float:
         return self.lib.wgpuQueueGetTimestampPeriod(device.queue._internal)
@@ -151,12 +194,13 @@ class Wgpu(Driver):
         handle = self.checked.wgpuDeviceCreateShaderModuleTrusted(device._internal, descriptor, 0)
         return self.native.GPUShaderModule("", handle, device)
 
-    def map(self, device: Any, buffer: Any, mode: str, size: int) -> np.ndarray:
-        # Polling here saves the wrapper's empty submit and its trip through another thread.
-        promise = buffer.map_async("READ_NOSYNC" if mode == "READ" else mode, 0, size)
-        device._poll_wait()
-        promise.sync_wait()
-        return self._mapped_range(buffer, mode, size)
+    def _notify(self, statuses: list[int]) -> Any:
+        number, null = next(self._numbers), self.ffi.NULL
+        self._waiting[number] = statuses
+        return null, self.lib.WGPUCallbackMode_AllowProcessEvents, self._mapped, self.ffi.cast("void *", number), null
+
+    def _poll(self, device: Any, future: Any, block: bool) -> None:
+        device._poll(block)
 
 
 NAMES = ("dawn", "wgpu")  # the faster first: Dawn costs less a dispatch, and only it reaches the matrix units

@@ -53,6 +53,8 @@ class Pool:
         self._max_idle = max_idle if policy in ("exact", "bucket") else 0
         self._returned: deque[Buffer] = deque()
         self._idle: dict[int, list[Buffer]] = {}  # by size; the size that was returned longest ago comes first
+        # Held here too: were a lease's buffer part of a garbage cycle, the collector would release it as it returns.
+        self._all: set[Buffer] = set()
         self.idle_bytes = self.bytes = self.peak_bytes = 0
 
     def acquire(self, nbytes: int, exact: bool = False) -> Lease:
@@ -66,6 +68,7 @@ class Pool:
             self.idle_bytes -= size
             return Lease(self._idle[size].pop(), self._returned)
         buffer = self._create(size)
+        self._all.add(buffer)
         self.bytes += buffer.size
         self.peak_bytes = max(self.peak_bytes, self.bytes)
         return Lease(buffer, self._returned)
@@ -93,5 +96,6 @@ class Pool:
             self.idle_bytes += buffer.size
 
     def _destroy(self, buffer: Buffer) -> None:
+        self._all.remove(buffer)
         self.bytes -= buffer.size
         buffer.gpu.destroy()

@@ -78,7 +78,7 @@ class Transfers:
                 try:
                     copy_bytes(mapped[: piece.size], piece)
                 finally:
-                    staging.gpu.unmap()
+                    self._driver.unmap(staging.gpu)
             self._recorder.copy(staging, 0, target, start, piece.size)
             self._account(piece.size)
 
@@ -118,7 +118,7 @@ class Transfers:
         try:
             results = [_take(mapped, place, nbytes) for (_, nbytes), place in zip(sources, places)]
         finally:
-            readback.gpu.unmap()
+            self._driver.unmap(readback.gpu)
         self._in_flight.clear()
         self._written, self.waits = 0, self.waits + 1
         return results
