@@ -7,6 +7,7 @@ Every tile's results are compared with the rule's.
 """
 
 import sys
+import time
 from contextlib import nullcontext
 from unittest.mock import patch
 
@@ -29,6 +30,7 @@ CONVOLUTIONS = [  # batch, channels, edge, filters, kernel, stride
 HEADS = [(12, 16, 32), (12, 128, 64), (48, 64, 32), (384, 128, 32), (192, 256, 64), (192, 197, 64), (6, 1500, 64)]
 HEADS += [(32, 1024, 128)]  # heads in all, length, head size
 
+WARM_UP = 0.4  # seconds; the GPU lowers its clocks while shaders compile
 F, U, A = matmul.Tile, matmul_units.Tile, attention.Tile
 CANDIDATES = {
     "f32": [
@@ -45,17 +47,9 @@ CANDIDATES = {
         *[F(16, 16, 128, 4, 4, 16)],
     ],
     "f16": [
-        *[U(128, 128, 32, 2, 2), U(128, 128, 32, 2, 4), U(128, 128, 32, 4, 2), U(128, 128, 64, 2, 2)],
-        *[U(128, 128, 64, 2, 4), U(128, 256, 32, 2, 4), U(256, 128, 16, 4, 2), U(128, 64, 32, 2, 2)],
-        *[
-            U(128, 64, 64, 2, 2),
-            U(64, 128, 32, 2, 2),
-            U(64, 64, 32, 2, 2),
-            U(64, 64, 64, 2, 2),
-            U(64, 64, 128, 2, 2, 2),
-        ],
+        *[U(128, 128, 32, 2, 2), U(128, 128, 32, 2, 4), U(128, 128, 64, 2, 4), U(128, 256, 32, 2, 4)],
+        *[U(256, 128, 32, 4, 2), U(128, 64, 64, 2, 2), U(64, 64, 32, 2, 2), U(64, 64, 128, 2, 2, 2)],
         *[U(64, 32, 128, 2, 1, 4), U(32, 64, 128, 1, 2, 4), U(32, 32, 128, 1, 1, 4), U(32, 32, 256, 1, 1, 8)],
-        *[U(16, 32, 256, 1, 1, 8), U(128, 32, 32, 4, 1)],
     ],
     "attention-f32": [
         *[A(64, 32, 8, 4), A(64, 32, 8, 8), A(32, 32, 8, 4), A(32, 32, 8, 2), A(32, 64, 8, 4), A(32, 64, 16, 4)],
@@ -125,7 +119,9 @@ def sweep(family):
     for tile in [None, *CANDIDATES[family]]:
         with forcing(tile):
             session = wgrt.InferenceSession(model)
-        runs = []
+        runs, start = [], time.perf_counter()
+        while time.perf_counter() < start + WARM_UP:
+            session._run([(label, True) for label in labels], feeds)
         for _ in range(5):
             timings = []
             results = session._run([(label, True) for label in labels], feeds, timings)

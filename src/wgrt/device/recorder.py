@@ -12,7 +12,7 @@ Call = tuple[Any, Any, int, int]  # the C handles of a pipeline and a bind group
 
 # Dispatches go out in pieces, so the GPU starts while the host is still encoding. A submit costs as much as about ten
 # dispatches, so the pieces grow.
-FIRST_PIECE = 8
+FIRST_PIECE = 12
 LARGEST_PIECE = 128
 
 

@@ -83,7 +83,7 @@ class BoundStage:
         return found
 
     def _foreseen(self, sizes: Mapping[str, int]) -> set[int]:
-        """When a size first changes, the variants that its other values would choose. Later runs then compile nothing."""
+        """When a size first changes, the variants that its other values would choose, so later runs compile none."""
         first = self._first_sizes = self._first_sizes or dict(sizes)
         changed = {name for name, value in sizes.items() if value != first[name]}
         if changed <= self._varied:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 
 from wgrt.ir import graph
@@ -23,6 +24,22 @@ class Kernel:
 
     def nodes(self) -> list[Node]:
         return [node for node in graph.walk([self.root], self.inputs.__contains__) if node not in self.inputs]
+
+    def structure(self) -> tuple[Hashable, list[Node]]:
+        """A key that is equal for kernels that differ only in which tensors they use, and those tensors in order."""
+        nodes = graph.walk([self.root], self.inputs.__contains__)
+        number = {node: k for k, node in enumerate(nodes)}
+
+        def describe(node: Node) -> Hashable:
+            if node in self.inputs:
+                return node.shape, node.dtype, node.constant
+            if isinstance(node, graph.Constant):
+                return node
+            fields = (getattr(node, name) for name in graph.field_names(type(node)) if name != "args")
+            reports = isinstance(node, graph.Map) and node.op == "check"
+            return type(node), *fields, *map(number.get, node.args), node.origin * reports
+
+        return tuple(map(describe, nodes)), [*(node for node in nodes if node in self.inputs), self.output]
 
     def replacing(self, anchor: Node, equivalent: Node, *stored: Node) -> Kernel:
         """The same kernel with its anchor computed another way, which may read further stored tensors."""

@@ -12,7 +12,7 @@ from wgrt.ir import graph
 from wgrt.ir import symbolic as sym
 from wgrt.ir.kernel import Kernel
 from wgrt.kernels.hooks import Edges, Hooks, Matrices, Staged, render
-from wgrt.kernels.matmul_units import aliases
+from wgrt.kernels.matmul_units import aliases, fragment
 from wgrt.wgsl import types
 from wgrt.wgsl.capabilities import Capabilities, MatrixUnits
 from wgrt.wgsl.shader import Launch, Shader, Target
@@ -22,8 +22,8 @@ from wgrt.wgsl.shader import Launch, Shader, Target
 TEMPLATE = """
 let batch = group / {{ tiles }};
 let row0 = group % {{ tiles }} * {{ tile.queries }}u;
-let tx = t % {{ tile.across }}u;
-let ty = t / {{ tile.across }}u;
+let tx = t % {{ across }}u;
+let ty = t / {{ across }}u;
 {{ q.declare(word) }}
 {{ k.declare(word) }}
 {{ v.declare(word) }}
@@ -31,7 +31,10 @@ let ty = t / {{ tile.across }}u;
 {{ k.fetch("0u", "0u") }}
 {{ q.stash("queries") }}
 #for i in rows
-var top{{ i }} = -0x1.fffffep+127f; var total{{ i }} = 0.0; {% for j in outs %}var o{{ i }}_{{ j }} = vec4f(); {% endfor +%}
+let r{{ i }} = ty + {{ i * down }}u;
+var top{{ i }} = -0x1.fffffep+127f;
+var total{{ i }} = 0.0;
+{% for j in outs %}var o{{ i }}_{{ j }} = vec4f(); {% endfor +%}
 #endfor
 for (var key0 = 0u; key0 < {{ length }}; key0 += {{ tile.keys }}u) {
   {{ k.stash("kv") }}
@@ -40,22 +43,25 @@ for (var key0 = 0u; key0 < {{ length }}; key0 += {{ tile.keys }}u) {
 
   // Scores
   #if units
+  let mine = subgroup_id * {{ edge }}u;
+  let my_sums = mine * {{ sums_pitch }}u;
   #for d in range(depth // edge)
-  let q{{ d }} = subgroupMatrixLoad<Left, row_major>(&queries, subgroup_id * {{ edge * q_pitch }}u + {{ d * edge // 8 }}u, {{ q_pitch }}u);
+  let q{{ d }} = {{ fragment("Left", "queries", "mine * %du" % q_pitch, d * edge // 8, q_pitch) }};
   #endfor
   #for f in range(tile.keys // edge)
   {
     var sum = Sums();
     #for d in range(depth // edge)
-    sum = subgroupMatrixMultiplyAccumulate(q{{ d }}, subgroupMatrixLoad<Right, col_major>(&kv, {{ f * edge * q_pitch + d * edge // 8 }}u, {{ q_pitch }}u), sum);
+    let k{{ d }} = {{ fragment("Right", "kv", "%du" % (f * edge * q_pitch), d * edge // 8, q_pitch, "col_major") }};
+    sum = subgroupMatrixMultiplyAccumulate(q{{ d }}, k{{ d }}, sum);
     #endfor
-    subgroupMatrixStore<row_major>(&sums, subgroup_id * {{ edge * sums_pitch }}u + {{ f * edge // 4 }}u, sum, {{ sums_pitch }}u);
+    subgroupMatrixStore<row_major>(&sums, my_sums + {{ f * edge // 4 }}u, sum, {{ sums_pitch }}u);
   }
   #endfor
   workgroupBarrier();
   #for i in rows
   #for j in keys
-  var s{{ i }}_{{ j }} = sums[(ty + {{ i * down }}u) * {{ sums_pitch }}u + tx + {{ j * tile.across }}u];
+  var s{{ i }}_{{ j }} = sums[r{{ i }} * {{ sums_pitch }}u + tx + {{ j * across }}u];
   #endfor
   #endfor
   #else
@@ -64,11 +70,11 @@ for (var key0 = 0u; key0 < {{ length }}; key0 += {{ tile.keys }}u) {
   #endfor
   for (var d = 0u; d < {{ depth // 4 }}u; d++) {
     #for i in rows
-    let q{{ i }} = queries[(ty + {{ i * down }}u) * {{ q_pitch }}u + d];
+    let q{{ i }} = queries[r{{ i }} * {{ q_pitch }}u + d];
     #endfor
     #for j in keys
     #for c in range(4)
-    let k{{ j }}_{{ c }} = kv[(tx + {{ j * tile.across }}u) * {{ depth + 1 }}u + {{ c * depth // 4 }}u + d];
+    let k{{ j }}_{{ c }} = kv[(tx + {{ j * across }}u) * {{ depth + 1 }}u + {{ c * depth // 4 }}u + d];
     #endfor
     #for c in "xyzw"
     let k{{ j }}{{ c }} = vec4f(k{{ j }}_0.{{ c }}, k{{ j }}_1.{{ c }}, k{{ j }}_2.{{ c }}, k{{ j }}_3.{{ c }});
@@ -82,10 +88,12 @@ for (var key0 = 0u; key0 < {{ length }}; key0 += {{ tile.keys }}u) {
 
   // Running softmax
   #for i in rows
+  var own{{ i }} = vec4f(top{{ i }});
   #for j in keys
-  s{{ i }}_{{ j }} = scores(batch, row0 + ty + {{ i * down }}u, key0 + 4u * tx + {{ 4 * j * tile.across }}u, s{{ i }}_{{ j }});
+  s{{ i }}_{{ j }} = scores(batch, row0 + r{{ i }}, key0 + 4u * tx + {{ 4 * j * across }}u, s{{ i }}_{{ j }});
+  own{{ i }} = max(own{{ i }}, s{{ i }}_{{ j }});
   #endfor
-  tops[t + {{ i * down * tile.across }}u] = largest({% for j in keys[1:] %}max(s{{ i }}_{{ j }}, {% endfor %}s{{ i }}_0{{ ")" * keys|length }};
+  partials[r{{ i }} * {{ across }}u + tx] = largest(own{{ i }});
   #endfor
   workgroupBarrier();
   {{ v.stash("kv") }}
@@ -93,8 +101,8 @@ for (var key0 = 0u; key0 < {{ length }}; key0 += {{ tile.keys }}u) {
   #for i in rows
   {
     var top = top{{ i }};
-    #for part in range(tile.across)
-    top = max(top, tops[(ty + {{ i * down }}u) * {{ tile.across }}u + {{ part }}u]);
+    #for part in range(across)
+    top = max(top, partials[r{{ i }} * {{ across }}u + {{ part }}u]);
     #endfor
     let shrink = exp(top{{ i }} - top);
     top{{ i }} = top;
@@ -102,7 +110,7 @@ for (var key0 = 0u; key0 < {{ length }}; key0 += {{ tile.keys }}u) {
     #for j in keys
     let p{{ j }} = exp(s{{ i }}_{{ j }} - top);
     total{{ i }} += p{{ j }}.x + p{{ j }}.y + p{{ j }}.z + p{{ j }}.w;
-    weights[(ty + {{ i * down }}u) * {{ weights_pitch }}u + tx + {{ j * tile.across }}u] = {{ "vec2u(pack2x16float(p%d.xy), pack2x16float(p%d.zw))" % (j, j) if units else "p%d" % j }};
+    weights[r{{ i }} * {{ weights_pitch }}u + tx + {{ j * across }}u] = {{ "to_halves" if units else "" }}(p{{ j }});
     #endfor
   }
   #endfor
@@ -111,31 +119,32 @@ for (var key0 = 0u; key0 < {{ length }}; key0 += {{ tile.keys }}u) {
   // Weighted values
   #if units
   #for f in range(tile.keys // edge)
-  let w{{ f }} = subgroupMatrixLoad<Left, row_major>(&weights, subgroup_id * {{ edge * weights_pitch }}u + {{ f * edge // 4 }}u, {{ weights_pitch }}u);
+  let w{{ f }} = {{ fragment("Left", "weights", "mine * %du" % weights_pitch, f * edge // 4, weights_pitch) }};
   #endfor
   #for d in range(width // edge)
   {
     var sum = Sums();
     #for f in range(tile.keys // edge)
-    sum = subgroupMatrixMultiplyAccumulate(w{{ f }}, subgroupMatrixLoad<Right, row_major>(&kv, {{ f * edge * v_pitch + d * edge // 8 }}u, {{ v_pitch }}u), sum);
+    let v{{ f }} = {{ fragment("Right", "kv", "%du" % (f * edge * v_pitch), d * edge // 8, v_pitch) }};
+    sum = subgroupMatrixMultiplyAccumulate(w{{ f }}, v{{ f }}, sum);
     #endfor
-    subgroupMatrixStore<row_major>(&sums, subgroup_id * {{ edge * sums_pitch }}u + {{ d * edge // 4 }}u, sum, {{ sums_pitch }}u);
+    subgroupMatrixStore<row_major>(&sums, my_sums + {{ d * edge // 4 }}u, sum, {{ sums_pitch }}u);
   }
   #endfor
   workgroupBarrier();
   #for i in rows
   #for j in outs
-  o{{ i }}_{{ j }} += sums[(ty + {{ i * down }}u) * {{ sums_pitch }}u + tx + {{ j * tile.across }}u];
+  o{{ i }}_{{ j }} += sums[r{{ i }} * {{ sums_pitch }}u + tx + {{ j * across }}u];
   #endfor
   #endfor
   #else
   for (var quad = 0u; quad < {{ tile.keys // 4 }}u; quad++) {
     #for i in rows
-    let w{{ i }} = weights[(ty + {{ i * down }}u) * {{ weights_pitch }}u + quad];
+    let w{{ i }} = weights[r{{ i }} * {{ weights_pitch }}u + quad];
     #endfor
     #for c in range(4)
     #for j in outs
-    let v{{ c }}_{{ j }} = kv[(4u * quad + {{ c }}u) * {{ v_pitch }}u + tx + {{ j * tile.across }}u];
+    let v{{ c }}_{{ j }} = kv[(4u * quad + {{ c }}u) * {{ v_pitch }}u + tx + {{ j * across }}u];
     #for i in rows
     o{{ i }}_{{ j }} = fma(vec4f(w{{ i }}[{{ c }}]), v{{ c }}_{{ j }}, o{{ i }}_{{ j }});
     #endfor
@@ -146,18 +155,21 @@ for (var key0 = 0u; key0 < {{ length }}; key0 += {{ tile.keys }}u) {
   #endif
 }
 #for i in rows
-tops[t + {{ i * down * tile.across }}u] = total{{ i }};
+partials[r{{ i }} * {{ across }}u + tx] = total{{ i }};
 #endfor
 workgroupBarrier();
 #for i in rows
 {
   var total = 0.0;
-  #for part in range(tile.across)
-  total += tops[(ty + {{ i * down }}u) * {{ tile.across }}u + {{ part }}u];
+  #for part in range(across)
+  total += partials[r{{ i }} * {{ across }}u + {{ part }}u];
   #endfor
+  let row = row0 + r{{ i }};
   let undefined = is_nan(total) || total == 0.0;
   #for j in outs
-  store(batch, row0 + ty + {{ i * down }}u, tx + {{ j * tile.across }}u, select(o{{ i }}_{{ j }} / total, vec4f({{ undefined }}), undefined));
+  let col{{ j }} = tx + {{ j * across }}u;
+  let mean{{ j }} = select(o{{ i }}_{{ j }} / total, vec4f({{ undefined }}), undefined);
+  store(batch, row, col{{ j }}, finish(batch, row, col{{ j }}, mean{{ j }}));
   #endfor
 }
 #endfor
@@ -170,12 +182,17 @@ var<workgroup> {{ name }}: array<{{ element }}, {{ count }}>;
 
 fn largest(v: vec4f) -> f32 { return max(max(v.x, v.y), max(v.z, v.w)); }
 
+fn to_halves(v: vec4f) -> vec2u { return vec2u(pack2x16float(v.xy), pack2x16float(v.zw)); }
+
 fn scores(batch: u32, row: u32, key: u32, products: vec4f) -> vec4f {
   var s: vec4f;
   #for c in range(4)
   s[{{ c }}] = score(batch, row, key + {{ c }}u, products[{{ c }}]);
   #endfor
-  return {{ "select(s, vec4f(%s), key + vec4u(0, 1, 2, 3) >= vec4u(%s))" % (minus_infinity, length) if ragged else "s" }};
+  #if ragged
+  s = select(s, vec4f({{ minus_infinity }}), key + vec4u(0, 1, 2, 3) >= vec4u({{ length }}));
+  #endif
+  return s;
 }
 """
 
@@ -227,7 +244,7 @@ class Layout:
             "queries": (word, tile.queries * pitch["q_pitch"]),
             "kv": (word, tile.keys * max(pitch["q_pitch"], pitch["v_pitch"])),
             "weights": ("vec2u" if self.units else "vec4f", tile.queries * pitch["weights_pitch"]),
-            "tops": ("f32", tile.queries * tile.across),
+            "partials": ("f32", tile.queries * tile.across),
         }
         return arrays | ({"sums": ("vec4f", tile.queries * pitch["sums_pitch"])} if self.units else {})
 
@@ -254,7 +271,7 @@ def write(kernel: Kernel, target: Target, layout: Layout) -> list[Launch]:
     load("load_k", Matrices(by_key, rank), Edges(tile.keys, depth, summed="col"))
     load("load_v", v, Edges(tile.keys, width))
     hooks.elementwise("score", Matrices(scores, rank), Edges(tile.queries, tile.keys), given=product)
-    hooks.store("store", v.batch_rank, Edges(tile.queries, width))
+    hooks.store(v.batch_rank, Edges(tile.queries, width))
 
     def staged(hook: str, rows: int, cols: int, row_pitch: int, skew: bool = False) -> Staged:
         # A thread reads four neighbouring keys from registers, so it is every fourth row that must shift its bank.
@@ -266,6 +283,8 @@ def write(kernel: Kernel, target: Target, layout: Layout) -> list[Launch]:
         TEMPLATE,
         **pitch,
         tile=tile,
+        across=tile.across,
+        fragment=fragment,
         units=units,
         edge=units and units.edge,
         word="vec4u" if units else "vec4f",

@@ -6,7 +6,7 @@ may call past the edges: a load there repeats the edge or gives zero, and a stor
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -124,34 +124,52 @@ class Hooks:
         body.add(f"return select({value}, {result}(), {' || '.join(past)});" if past else f"return {value};")
         self._define(f"{name}({_PARAMETERS}) -> {result}", body.text())
 
-    def elementwise(self, name: str, matrices: Matrices, edges: Edges, given: Node) -> None:
-        """Define `name(batch, row, col, value: f32) -> f32`: one element of the matrices, from that of `given`."""
-        body, position, _ = self._clamped(matrices, edges, lanes=1)
-        body.known[given] = Term("value")
+    def elementwise(self, name: str, matrices: Matrices, edges: Edges, given: Node, lanes: int = 1) -> None:
+        """Define `name(batch, row, col, value)`: the matrices at a position, from the value of `given` there."""
+        body, position, _ = self._clamped(matrices, edges, lanes)
+        body.known[given] = Term("value", lanes > 1)
         body.add(f"return {body.vector(matrices.node, position)};")
-        self._define(f"{name}({_PARAMETERS}, value: f32) -> f32", body.text())
+        takes, gives = types.name(given.dtype, lanes), types.name(matrices.node.dtype, lanes)
+        self._define(f"{name}({_PARAMETERS}, value: {takes}) -> {gives}", body.text())
 
-    def store(self, name: str, batch_rank: int, edges: Edges, lanes: int = 4) -> None:
-        """Define `name(batch, row, col, value: vec4f)`, which takes the anchor's value through the epilogue."""
-        kernel = self.kernel
-        matrices = Matrices(kernel.root, batch_rank)
-        if lanes == 4 and (matrices.cols % 4 != 0 or not writes_vectors(kernel)):
-            self.store(f"{name}_one", batch_rank, edges, lanes=1)
-            calls = (f"{name}_one(batch, row, col * 4u + {lane}u, value[{lane}]);" for lane in range(4))
-            self._define(f"{name}({_PARAMETERS}, value: vec4f)", "\n".join(calls))
+    def store(self, batch_rank: int, edges: Edges) -> None:
+        """Define `finish(batch, row, col, value: vec4f)`, the epilogue, and `store(batch, row, col, finished)`.
+
+        They are apart so that a template can start the loads of several epilogues before the first store, which the
+        shader's compiler would not move them past.
+        """
+        matrices = Matrices(self.kernel.root, batch_rank)
+        if matrices.cols % 4 == 0 and writes_vectors(self.kernel):
+            self._store("", matrices, edges, lanes=4)
             return
-        body = Emitter(self.shader, kernel.inputs, lanes)
-        for axis, extent, tile, unit in (
-            ("row", matrices.rows, edges.rows, 1),
-            ("col", matrices.cols, edges.cols, lanes),
-        ):
+        self._store("_one", matrices, edges, lanes=1)
+        four, places = (
+            f"array<{types.name(matrices.node.dtype)}, 4>",
+            [f"batch, row, col * 4u + {k}u" for k in range(4)],
+        )
+        finished = ", ".join(f"finish_one({place}, value[{k}])" for k, place in enumerate(places))
+        self._define(f"finish({_PARAMETERS}, value: vec4f) -> {four}", f"return {four}({finished});")
+        stores = (f"store_one({place}, value[{k}]);" for k, place in enumerate(places))
+        self._define(f"store({_PARAMETERS}, value: {four})", "\n".join(stores))
+
+    def _store(self, suffix: str, matrices: Matrices, edges: Edges, lanes: int) -> None:
+        self.elementwise(f"finish{suffix}", matrices, edges, self.kernel.anchors[-1], lanes)
+        body = Emitter(self.shader, (), lanes)
+        sides = ("row", matrices.rows, edges.rows, 1), ("col", matrices.cols, edges.cols, lanes)
+        for axis, extent, tile, unit in sides:
             if extent % tile != 0:
                 body.add(f"if ({axis} >= {body.integer(extent // unit)}) {{ return; }}")
-        col = sym.index("col", matrices.cols // lanes) * lanes + body.lane
-        position = matrices.position(sym.index("row", matrices.rows), col)
-        body.known[kernel.anchors[-1]] = Term("value", lanes > 1)
-        body.store(kernel.output, graph.flatten(position, kernel.root.shape), body.vector(kernel.root, position))
-        self._define(f"{name}({_PARAMETERS}, value: {'vec4f' if lanes == 4 else 'f32'})", body.text())
+        position = matrices.position(sym.index("row", matrices.rows), sym.index("col", matrices.cols // lanes) * lanes)
+        body.store(self.kernel.output, graph.flatten(position, matrices.node.shape), "value")
+        self._define(f"store{suffix}({_PARAMETERS}, value: {types.name(matrices.node.dtype, lanes)})", body.text())
+
+
+def store_all(items: Iterable[tuple[str, str, str]]) -> str:
+    """Statements that take each (row, col, value) through `finish`, and then each through `store`."""
+    places = [(f"batch, {row}, {col}", value) for row, col, value in items]
+    finishes = [f"let done{k} = finish({place}, {value});" for k, (place, value) in enumerate(places)]
+    stores = [f"store({place}, done{k});" for k, (place, _) in enumerate(places)]
+    return "\n".join(["{", *finishes, *stores, "}"])
 
 
 def writes_vectors(kernel: Kernel) -> bool:

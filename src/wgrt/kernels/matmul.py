@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from wgrt.ir import symbolic as sym
 from wgrt.ir.kernel import Kernel
-from wgrt.kernels.hooks import Edges, Hooks, Matrices, Staged, render
+from wgrt.kernels.hooks import Edges, Hooks, Matrices, Staged, render, store_all
 from wgrt.wgsl.capabilities import Capabilities
 from wgrt.wgsl.shader import Launch, Shader, Target
 
@@ -59,10 +59,8 @@ for (var k = {{ tile.k }}u; k < {{ depth }} + {{ tile.k }}u; k += {{ tile.k }}u)
   #endif
 }
 #if tile.slices == 1
-#for i in rows
-#for j in cols
-store(batch, row0 + ty + {{ i * down }}u, col0 + tx + {{ j * across }}u, c{{ i }}_{{ j }});
-#endfor
+#for some in rows|batch(4)
+{{ store_rows(some) }}
 #endfor
 #else
 workgroupBarrier();
@@ -74,7 +72,9 @@ tile[(slice * {{ tile.m }}u + ty + {{ i * down }}u) * {{ tile.n // 4 }}u + tx + 
 workgroupBarrier();
 for (var e = t; e < {{ area }}u; e += {{ tile.threads }}u) {
   let total = tile[e]{% for s in range(1, tile.slices) %} + tile[e + {{ s * area }}u]{% endfor %};
-  store(batch, row0 + e / {{ tile.n // 4 }}u, col0 + e % {{ tile.n // 4 }}u, total);
+  let row = row0 + e / {{ tile.n // 4 }}u;
+  let col = col0 + e % {{ tile.n // 4 }}u;
+  store(batch, row, col, finish(batch, row, col, total));
 }
 #endif
 """
@@ -118,12 +118,19 @@ def write(kernel: Kernel, target: Target, tile: Tile) -> list[Launch]:
     (a, b), hooks = operands(kernel), Hooks(shader, kernel)
     hooks.load("load_a", a, Edges(tile.m, tile.k, summed="col"))
     hooks.load("load_b", b, Edges(tile.k, tile.n, summed="row"))
-    hooks.store("store", a.batch_rank, Edges(tile.m, tile.n))
+    hooks.store(a.batch_rank, Edges(tile.m, tile.n))
     across, down, a_pitch = sym.ceildiv(b.cols, tile.n), sym.ceildiv(a.rows, tile.m), tile.k // 4 + 1
     stages = tile.stages if 16 * tile.vectors(tile.stages) <= target.caps.workgroup_bytes else 1
+
+    def store_rows(rows: list[int]) -> str:
+        down, across = tile.m // tile.rows, tile.n // tile.cols
+        cells = ((i, j) for i in rows for j in range(tile.cols // 4))
+        return store_all((f"row0 + ty + {i * down}u", f"col0 + tx + {j * across}u", f"c{i}_{j}") for i, j in cells)
+
     body = render(
         TEMPLATE,
         tile=tile,
+        store_rows=store_rows,
         tiles=shader.size(across * down),
         tiles_across=shader.size(across),
         depth=shader.size(a.cols),

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from wgrt.ir import symbolic as sym
 from wgrt.ir.kernel import Kernel
-from wgrt.kernels.hooks import Edges, Hooks, Staged, render
+from wgrt.kernels.hooks import Edges, Hooks, Staged, render, store_all
 from wgrt.kernels.matmul import operands
 from wgrt.wgsl.capabilities import Capabilities, MatrixUnits
 from wgrt.wgsl.shader import Launch, Shader, Target
@@ -41,10 +41,10 @@ for (var k = {{ tile.k }}u; k < {{ depth }} + {{ tile.k }}u; k += {{ tile.k }}u)
   #for step in range(steps)
   {
     #for j in cols
-    let b{{ j }} = subgroupMatrixLoad<Right, row_major>(&tile, at_b + {{ step * edge * b_pitch + j * edge // 8 }}u, {{ b_pitch }}u);
+    let b{{ j }} = {{ fragment("Right", "tile", "at_b", step * edge * b_pitch + j * edge // 8, b_pitch) }};
     #endfor
     #for i in rows
-    let a{{ i }} = subgroupMatrixLoad<Left, row_major>(&tile, at_a + {{ i * band * a_pitch + step * edge // 8 }}u, {{ a_pitch }}u);
+    let a{{ i }} = {{ fragment("Left", "tile", "at_a", i * band * a_pitch + step * edge // 8, a_pitch) }};
     #for j in cols
     c{{ i }}_{{ j }} = subgroupMatrixMultiplyAccumulate(a{{ i }}, b{{ j }}, c{{ i }}_{{ j }});
     #endfor
@@ -57,6 +57,8 @@ for (var k = {{ tile.k }}u; k < {{ depth }} + {{ tile.k }}u; k += {{ tile.k }}u)
   workgroupBarrier();
   #endif
 }
+let r = t / {{ tile.n // 4 }}u;
+let c = t % {{ tile.n // 4 }}u;
 let at_c = (slice * {{ band }}u + sy * {{ edge }}u) * {{ c_pitch }}u + sx * {{ cols|length * edge // 4 }}u;
 #for i in rows
 workgroupBarrier();
@@ -64,17 +66,8 @@ workgroupBarrier();
 subgroupMatrixStore<row_major>(&tile, at_c + {{ j * edge // 4 }}u, c{{ i }}_{{ j }}, {{ c_pitch }}u);
 #endfor
 workgroupBarrier();
-for (var first = 0u; first < {{ band * tile.n // 4 }}u; first += {{ threads }}u) {
-  let r = (first + t) / {{ tile.n // 4 }}u;
-  let c = (first + t) % {{ tile.n // 4 }}u;
-  #if band * tile.n // 4 % threads
-  if (r >= {{ band }}u) { break; }
-  #endif
-  var total = bitcast<vec4f>(tile[r * {{ c_pitch }}u + c]);
-  #for s in range(1, tile.slices)
-  total += bitcast<vec4f>(tile[(r + {{ s * band }}u) * {{ c_pitch }}u + c]);
-  #endfor
-  store(batch, row0 + {{ i * band }}u + r, col0 * 2u + c, total);
+if (r < {{ band }}u) {
+  {{ store_band(i) }}
 }
 #endfor
 """
@@ -83,6 +76,10 @@ for (var first = 0u; first < {{ band * tile.n // 4 }}u; first += {{ threads }}u)
 def aliases(units: MatrixUnits) -> str:
     kinds = ("Left", "left", "f16"), ("Right", "right", "f16"), ("Sums", "result", "f32")
     return "".join(f"alias {a} = subgroup_matrix_{k}<{t}, {units.edge}, {units.edge}>;\n" for a, k, t in kinds)
+
+
+def fragment(kind: str, array: str, base: str, offset: int, pitch: int, order: str = "row_major") -> str:
+    return f"subgroupMatrixLoad<{kind}, {order}>(&{array}, {base} + {offset}u, {pitch}u)"
 
 
 @dataclass(frozen=True)
@@ -111,7 +108,7 @@ class Tile:
     def fits(self, caps: Capabilities) -> bool:
         assert caps.matrix is not None
         memory = 16 * self.vectors(caps.matrix, 1)
-        return self.threads(caps.matrix) <= caps.workgroup_threads and memory <= caps.workgroup_bytes
+        return self.n // 4 <= self.threads(caps.matrix) <= caps.workgroup_threads and memory <= caps.workgroup_bytes
 
 
 def write(kernel: Kernel, target: Target, tile: Tile) -> list[Launch]:
@@ -120,19 +117,30 @@ def write(kernel: Kernel, target: Target, tile: Tile) -> list[Launch]:
     (a, b), hooks, threads = operands(kernel), Hooks(shader, kernel), tile.threads(units)
     hooks.load_halves("load_a", a, Edges(tile.m, tile.k, summed="col"))
     hooks.load_halves("load_b", b, Edges(tile.k, tile.n, summed="row"))
-    hooks.store("store", a.batch_rank, Edges(tile.m, tile.n))
+    hooks.store(a.batch_rank, Edges(tile.m, tile.n))
     across, down = sym.ceildiv(b.cols, tile.n), sym.ceildiv(a.rows, tile.m)
     a_pitch, b_pitch = tile.k // 8 + 1, tile.n // 8 + 1
     stages = tile.stages if 16 * tile.vectors(units, tile.stages) <= target.caps.workgroup_bytes else 1
+    band, c_pitch = tile.down * units.edge, tile.n // 4 + 1
+
+    def store_band(number: int) -> str:
+        def total(row: int) -> str:
+            places = (f"(r + {part * band + row}u) * {c_pitch}u + c" for part in range(tile.slices))
+            return " + ".join(f"bitcast<vec4f>(tile[{place}])" for place in places)
+
+        rows = range(0, band, threads // (tile.n // 4))
+        return store_all((f"row0 + r + {number * band + row}u", "col0 * 2u + c", total(row)) for row in rows)
+
     body = render(
         TEMPLATE,
         tile=tile,
         tiles=shader.size(across * down),
         tiles_across=shader.size(across),
         depth=shader.size(a.cols),
-        threads=threads,
+        store_band=store_band,
+        fragment=fragment,
         edge=units.edge,
-        band=tile.down * units.edge,
+        band=band,
         rows=range(tile.m // tile.down // units.edge),
         cols=range(tile.n // tile.across // units.edge),
         steps=tile.k // tile.slices // units.edge,
@@ -140,7 +148,7 @@ def write(kernel: Kernel, target: Target, tile: Tile) -> list[Launch]:
         stage_size=tile.stage_size,
         a_pitch=a_pitch,
         b_pitch=b_pitch,
-        c_pitch=tile.n // 4 + 1,
+        c_pitch=c_pitch,
         b_start=tile.m * a_pitch,
         a=Staged(shader, "load_a", tile.m, tile.k // 8, threads, lambda r, c: r * a_pitch + c),
         b=Staged(shader, "load_b", tile.k, tile.n // 8, threads, lambda r, c: r * b_pitch + c),

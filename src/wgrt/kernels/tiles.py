@@ -6,6 +6,9 @@ benchmarks/tiles.py measures the candidates.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from dataclasses import dataclass
+
 from wgrt.ir import dtypes
 from wgrt.ir import symbolic as sym
 from wgrt.ir.kernel import Kernel
@@ -16,49 +19,77 @@ from wgrt.wgsl.capabilities import Capabilities
 
 MatmulTile = matmul.Tile | matmul_units.Tile
 
-_FLOAT = [
-    (matmul.Tile(128, 128, 16, 8, 8), 512),
-    (matmul.Tile(64, 64, 16, 8, 4), 128),
-    (matmul.Tile(128, 32, 16, 4, 4), 128),
-    (matmul.Tile(32, 32, 32, 4, 4, slices=4), 0),
+
+@dataclass(frozen=True)
+class Rung:
+    tile: MatmulTile
+    groups: int  # the fewest workgroups with which it wins
+    depth: range = range(sym.MAX_SIZE)  # the lengths of k that it suits
+    columns: range = range(sym.MAX_SIZE)
+
+
+def _from(least: int) -> range:
+    return range(least, sym.MAX_SIZE)
+
+
+# Small products wait on memory at every step along k, so their tiles take long steps, cut into slices.
+FLOAT = [
+    Rung(matmul.Tile(128, 128, 16, 8, 8), 512, _from(128), _from(128)),
+    Rung(matmul.Tile(128, 32, 16, 8, 4), 190, columns=range(33)),
+    Rung(matmul.Tile(128, 64, 8, 8, 8), 380, columns=_from(33)),
+    Rung(matmul.Tile(64, 64, 32, 8, 8, slices=2), 300, _from(256), _from(33)),
+    Rung(matmul.Tile(64, 64, 16, 8, 4), 200, range(256), _from(33)),
+    Rung(matmul.Tile(32, 32, 64, 4, 4, slices=4), 64, _from(256)),
+    Rung(matmul.Tile(16, 16, 128, 4, 4, slices=16), 0, _from(256)),
+    Rung(matmul.Tile(32, 32, 32, 4, 4, slices=4), 0),
 ]
-_HALF = [
-    (matmul_units.Tile(128, 128, 32, 2, 2), 128),
-    (matmul_units.Tile(64, 64, 32, 2, 2), 128),
-    (matmul_units.Tile(32, 32, 128, 1, 1, slices=4), 0),
+# Large products on matrix units are bound by the cache's bandwidth, so the largest tile that fills the GPU wins.
+HALF = [
+    Rung(matmul_units.Tile(128, 256, 32, 2, 4), 72, columns=_from(256)),
+    Rung(matmul_units.Tile(128, 128, 64, 2, 4), 80, columns=_from(96)),
+    Rung(matmul_units.Tile(64, 64, 128, 2, 2, slices=2), 64, _from(256), _from(33)),
+    Rung(matmul_units.Tile(64, 32, 128, 2, 1, slices=4), 128, _from(256), range(33)),
+    Rung(matmul_units.Tile(64, 64, 32, 2, 2), 48, range(256)),
+    Rung(matmul_units.Tile(32, 32, 256, 1, 1, slices=8), 0, _from(512)),
+    Rung(matmul_units.Tile(32, 32, 128, 1, 1, slices=4), 0),
+    Rung(matmul_units.Tile(32, 32, 32, 2, 2), 0),
 ]
 
 
 def for_matmul(kernel: Kernel, caps: Capabilities) -> list[tuple[Dim, MatmulTile]]:
     a, b = matmul.operands(kernel)
     halves = caps.matrix is not None and a.node.dtype == b.node.dtype == dtypes.F16
+    depth, columns = sym.estimate(a.cols, typical=512), sym.estimate(b.cols, typical=512)
     ladder: list[tuple[Dim, MatmulTile]] = []
-    for tile, enough in _HALF if halves else _FLOAT:
-        narrow = isinstance(b.cols, int) and b.cols <= 32
-        if not tile.fits(caps) or (
-            enough and isinstance(b.cols, int) and (tile.n >= 2 * b.cols or (tile.n == 32) != narrow)
-        ):
-            continue
-        groups = a.batches * sym.ceildiv(a.rows, tile.m) * sym.ceildiv(b.cols, tile.n)
-        ladder.append((groups - enough, tile))
-    return [*ladder[:-1], (OTHERWISE, ladder[-1][1])]
+    for rung in HALF if halves else FLOAT:
+        tile = rung.tile
+        wasteful = tile.n > 128 and -columns % tile.n > columns // 8
+        if tile.fits(caps) and depth in rung.depth and columns in rung.columns and not wasteful:
+            groups = a.batches * sym.ceildiv(a.rows, tile.m) * sym.ceildiv(b.cols, tile.n)
+            ladder.append((groups - rung.groups, tile))
+    return ladder
 
 
-_ATTENTION = [
-    attention.Tile(64, 32, 8, 4),
-    attention.Tile(32, 32, 8, 2),
-    attention.Tile(16, 32, 8, 2),
-    attention.Tile(8, 16, 4, 1),
-]
-_HALF_ATTENTION = [attention.Tile(64, 32, 8), attention.Tile(32, 32, 8)]
+# For each kind of attention, the first tile that fits.
+HALF_ATTENTION = [attention.Tile(64, 64, 4), attention.Tile(32, 64, 8), attention.Tile(32, 32, 8)]
+LONG_ATTENTION = [attention.Tile(48, 64, 16, 6)]
+WIDE_ATTENTION = [attention.Tile(32, 32, 8, 2)]
+MANY_ATTENTION = [attention.Tile(32, 32, 8, 4)]
+FEW_ATTENTION = [attention.Tile(16, 32, 8, 2), attention.Tile(8, 16, 4, 1)]
 
 
 def for_attention(kernel: Kernel, caps: Capabilities) -> list[tuple[Dim, attention.Layout]]:
     _, product, values = kernel.anchors[0].args
     halves = caps.matrix is not None and all(node.dtype == dtypes.F16 for node in (*product.args, values))
-    layouts = [attention.Layout.of(kernel, tile, caps.matrix) for tile in _HALF_ATTENTION if halves]
-    layouts += [attention.Layout.of(kernel, tile, None) for tile in _ATTENTION]
-    large, *rest = [layout for layout in layouts if layout.fits(caps)]
-    small = next((layout for layout in rest if layout.units == large.units), large)
-    groups = sym.product(product.shape[:-2]) * sym.ceildiv(product.shape[-2], large.tile.queries)
-    return [(groups - 256, large)] * (small is not large) + [(OTHERWISE, small)]
+    queries, keys, head = sym.product(product.shape[:-1]), product.shape[-1], sym.estimate(values.shape[-1])
+    ladder: list[tuple[Dim, Sequence[attention.Tile]]] = [
+        (OTHERWISE, HALF_ATTENTION * halves),
+        (sym.all_of(keys - 512, queries - 8192), LONG_ATTENTION * (head > 32)),
+        (queries - 8192, MANY_ATTENTION if head <= 64 else WIDE_ATTENTION),
+        (OTHERWISE, FEW_ATTENTION),
+    ]
+    chosen = []
+    for condition, tiles in ladder:
+        layouts = (attention.Layout.of(kernel, tile, None if tile.rows else caps.matrix) for tile in tiles)
+        chosen += [(condition, layout) for layout in layouts if layout.fits(caps)][:1]
+    return chosen

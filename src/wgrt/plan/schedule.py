@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from itertools import count
 
 from wgrt.ir import graph, views
@@ -33,10 +33,7 @@ def schedule(
     """The plan, and the constant that each of its weight slots holds."""
     errors: dict[str, int] = {}
     targets = [Target(caps, errors=errors) for _ in range(len(program.fetches) + 1)]
-    work = [
-        [(kernel, select.launches(kernel, target)) for kernel in stage]
-        for stage, target in zip(_stages(program, kernels), targets)
-    ]
+    work = list(map(_write, _stages(program, kernels), targets))
     slots, weights = _assign_slots(program, work)
 
     def tensor(name: str, node: Node, unknowns: tuple = ()) -> Tensor:
@@ -65,6 +62,23 @@ def _stages(program: Program, kernels: Sequence[Kernel]) -> list[list[Kernel]]:
     for kernel in kernels:
         stages[due.get(kernel.root, last)].append(kernel)
     return stages
+
+
+def _write(kernels: Sequence[Kernel], target: Target) -> Work:
+    """The shaders of each kernel. Layers repeat, so those of one structure are written once."""
+    written: dict[Hashable, tuple[list[Node], list[Launch]]] = {}
+    work = []
+    for kernel in kernels:
+        key, tensors = kernel.structure()
+        if key not in written:
+            written[key] = tensors, select.launches(kernel, target)
+        originals, launches = written[key]
+        own = dict(zip(originals, tensors))
+        for binding in (binding for launch in launches for binding in launch.bindings if binding.writable):
+            if binding.tensor is not STATUS:  # scratch space
+                own.setdefault(binding.tensor, graph.Input(binding.tensor.shape, binding.tensor.dtype, (), ""))
+        work.append((kernel, [launch.rebound(own) for launch in launches]))
+    return work
 
 
 def _guards(program: Program, assumptions: Assumptions) -> list[tuple[Dim, ...]]:

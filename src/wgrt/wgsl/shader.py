@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import cache
 from importlib.resources import files
 from string import Template
@@ -54,6 +55,9 @@ class Launch:
     bindings: tuple[Binding, ...]
     groups: Dim
     when: Dim = 0  # the condition under which it runs
+
+    def rebound(self, tensors: Mapping[Node, Node]) -> Launch:
+        return replace(self, bindings=tuple(replace(b, tensor=tensors.get(b.tensor, b.tensor)) for b in self.bindings))
 
 
 class Shader:
