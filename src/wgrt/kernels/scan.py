@@ -1,0 +1,163 @@
+"""Running totals along lines. A workgroup walks `width` neighbouring lines a tile at a time, and carries their totals.
+
+Tiles pass through workgroup memory, so loads and stores coalesce whatever the type and the alignment. A few long lines
+are cut into parts: one launch finds the total of each part, and a second starts each from the totals before it. No
+workgroup waits for another, and operands are never swapped.
+"""
+
+from __future__ import annotations
+
+from functools import partial
+
+from wgrt.ir import build
+from wgrt.ir import symbolic as sym
+from wgrt.ir.graph import Node
+from wgrt.ir.kernel import Kernel
+from wgrt.ir.scan import Partition, Scan
+from wgrt.ir.symbolic import Dim
+from wgrt.kernels import registry, variants
+from wgrt.kernels.elements import THREADS, ElementShader, scratch
+from wgrt.kernels.hooks import render
+from wgrt.wgsl import types
+from wgrt.wgsl.shader import Launch, Target
+
+BUSY = 1024  # workgroups that fill a large GPU
+FEW_TILES = 4  # up to which a second launch costs more than it saves
+
+SCAN = """
+var<workgroup> tile: array<{{ type }}, {{ threads * run }}>;
+var<workgroup> sums: array<{{ type }}, {{ 2 * threads }}>;
+
+// Scans the tile in place, starting from `carry`. Gives the carry for the next one.
+fn scan_tile(t: u32, carry: {{ type }}) -> {{ type }} {
+  let first = t / {{ width }}u * {{ run * width }}u + t % {{ width }}u;
+  workgroupBarrier();
+  var own = tile[first];
+  for (var k = 1u; k < {{ run }}u; k++) { own = combine(own, tile[first + k * {{ width }}u]); }
+  // Each round reads one half of `sums` and writes the other.
+  var half = 0u;
+  sums[t] = own;
+  for (var span = {{ width }}u; span < {{ threads }}u; span *= 4u) {
+    workgroupBarrier();
+#for k in (1, 2, 3)
+    if (t >= {{ k }}u * span) { own = combine(sums[half + t - {{ k }}u * span], own); }
+#endfor
+    half ^= {{ threads }}u;
+    sums[half + t] = own;
+  }
+  workgroupBarrier();
+#if not totals_only
+  var running = carry;
+  if (t >= {{ width }}u) { running = combine(carry, sums[half + t - {{ width }}u]); }
+  for (var k = 0u; k < {{ run }}u; k++) {
+    running = combine(running, tile[first + k * {{ width }}u]);
+    tile[first + k * {{ width }}u] = running;
+  }
+  workgroupBarrier();
+#endif
+  return combine(carry, sums[half + {{ threads - width }}u + t % {{ width }}u]);
+}
+---
+let wanted = group / {{ size(parts) }} * {{ width }}u + t % {{ width }}u;
+let line = min(wanted, {{ size(lines - 1) }});
+let outer = line / {{ size(inner) }};
+let inner = line % {{ size(inner) }};
+let part = group % {{ size(parts) }};
+let identity = {{ identity }};
+var carry = identity;
+#if parts != 1 and not totals_only
+for (var k = t; k < {{ threads * run }}u; k += {{ threads }}u) {
+  tile[k] = identity;
+  if (k / {{ width }}u < part) { tile[k] = total(line, k / {{ width }}u); }
+}
+carry = scan_tile(t, carry);
+#endif
+let end = min((part + 1u) * {{ size(piece) }}, {{ size(length) }});
+for (var start = part * {{ size(piece) }}; start < end; start += {{ threads * run // width }}u) {
+#for k in range(run)
+  let step{{ k }} = start + (t + {{ k * threads }}u) / {{ width }}u;
+  tile[t + {{ k * threads }}u] = select(identity, load(outer, min(step{{ k }}, end - 1u), inner), step{{ k }} < end);
+#endfor
+  carry = scan_tile(t, carry);
+#for k in range(0 if totals_only else run)
+  if (wanted == line && step{{ k }} < end) { store(outer, step{{ k }}, inner, tile[t + {{ k * threads }}u]); }
+#endfor
+}
+#if totals_only
+if (wanted == line && t < {{ width }}u) { store(line, part, carry); }
+#endif
+"""
+
+PARTITION = """
+fn store(outer: u32, step: u32, inner: u32, ones: u32) {
+  let place = select({{ last }} - (step - ones), ones - 1u, load(outer, step, inner) != 0u);
+  put(min(place, {{ last }}), step);
+  if (step == {{ last }}) { put(step + 1u, ones); }
+}
+"""
+
+
+@registry.template(Scan)
+@registry.template(Partition)
+def launches(kernel: Kernel, target: Target) -> list[Launch]:
+    _, length, inner = kernel.root.args[0].shape
+    # Sixteen lines side by side fill two memory sectors, and leave few threads idle on a short line.
+    widths = [(32 - length, THREADS), (sym.maximum(512 - length, inner - 8), 16), (variants.OTHERWISE, 1)]
+    return variants.first_that_holds((when, _Lines(kernel, target, width).launches) for when, width in widths)
+
+
+class _Lines:
+    def __init__(self, kernel: Kernel, target: Target, width: int) -> None:
+        self.kernel, self.target, self.width = kernel, target, width
+        outer, self.length, self.inner = kernel.root.args[0].shape
+        self.lines = outer * self.inner
+        self.bundles = sym.ceildiv(self.lines, width)
+        self.run = 5 if types.is_wide(kernel.root.dtype) else 7  # steps in a thread; odd, to avoid bank conflicts
+        self.tile = THREADS * self.run // width
+
+    def launches(self) -> list[Launch]:
+        def whole() -> list[Launch]:
+            return [self._write(self.length, None)]
+
+        if self.width == THREADS:
+            return whole()
+        cut = sym.all_of(self.length - FEW_TILES * self.tile - 1, BUSY // 2 - self.bundles)
+        return variants.first_that_holds([(cut, self._in_parts), (variants.OTHERWISE, whole)])
+
+    def _in_parts(self) -> list[Launch]:
+        most = sym.clamp(BUSY // sym.maximum(self.bundles, 1), 1, self.tile)  # so that the totals fit one tile
+        piece = sym.maximum(sym.ceildiv(self.length, most * self.tile), 1) * self.tile
+        parts = sym.maximum(sym.ceildiv(self.length, piece), 1)
+        write = partial(self._write, piece, scratch("totals", (self.lines, parts), self.kernel.root.dtype))
+        return [write(totals_only=True), write()]
+
+    def _write(self, piece: Dim, totals: Node | None, totals_only: bool = False) -> Launch:
+        node, own = self.kernel.root, [] if totals is None else [totals]
+        op, parts = node.op if isinstance(node, Scan) else "add", 1 if totals is None else totals.shape[1]
+        shader = ElementShader(self.target, {*self.kernel.inputs, *own}, small=own)
+        shader.load("load", node.args[0])
+        shader.combine(op, node.dtype)
+        if totals is not None and totals_only:
+            shader.store("store", totals)
+        elif isinstance(node, Partition):
+            shader.store("put", self.kernel.output)
+            shader.functions.append(render(PARTITION, last=shader.size(self.length - 1)))
+        else:
+            shader.store("store", self.kernel.output)
+        if totals is not None and not totals_only:
+            shader.load("total", totals)
+        return shader.launch(
+            f"scan {'totals ' * totals_only}{self.width}",
+            SCAN,
+            self.bundles * parts,
+            type=types.name(node.dtype),
+            identity=types.literal(build.identity(op, node.dtype), node.dtype),
+            width=self.width,
+            run=self.run,
+            lines=self.lines,
+            inner=self.inner,
+            length=self.length,
+            piece=piece,
+            parts=parts,
+            totals_only=totals_only,
+        )
