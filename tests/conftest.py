@@ -5,6 +5,9 @@ from functools import cache
 import pytest
 
 from wgrt.device.context import context
+from wgrt.ir import symbolic as sym
+from wgrt.wgsl.buffers import Buffer
+from wgrt.wgsl.shader import Shader
 
 # `dawn` has every feature, matrix units included. The `core` ones have WebGPU's default limits and no features.
 DEVICES = {
@@ -43,3 +46,26 @@ def device():
 def device_named():
     """A function from a name in DEVICES to its `providers` argument."""
     return lambda name: _held(name)[1]
+
+
+_INSIDE = "fn inside(i: u32, n: u32, code: u32) -> u32 { if (i >= n) { atomicMax(&status, code); } return i; }"
+
+
+@pytest.fixture
+def checked_accesses(monkeypatch):
+    """Make a load or a store outside its tensor fail the run. Drivers would hide it, or let it hit a neighbour."""
+    plain_buffer, plain_read, plain_write = Shader.buffer, Buffer.read, Buffer.write
+
+    def buffer(shader, tensor, *args, **kwargs):
+        def inside(offset, lanes):
+            shader.functions += [_INSIDE] * (_INSIDE not in shader.functions)
+            code = shader.error_code(f"A shader left the tensor of {tensor.origin or 'a constant'}, as if it")
+            return f"inside({offset}, {shader.size(sym.ceildiv(tensor.size, lanes))}, {code})"
+
+        found = plain_buffer(shader, tensor, *args, **kwargs)
+        found.inside = inside
+        return found
+
+    monkeypatch.setattr(Shader, "buffer", buffer)
+    monkeypatch.setattr(Buffer, "read", lambda b, at, lanes=1, **kw: plain_read(b, b.inside(at, lanes), lanes, **kw))
+    monkeypatch.setattr(Buffer, "write", lambda b, at, v, lanes=1: plain_write(b, b.inside(at, lanes), v, lanes))

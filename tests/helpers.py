@@ -1,11 +1,17 @@
 """Build small models, and compare wgrt's answers with those of ONNX Runtime's CPU provider."""
 
+import os
+import subprocess
+import sys
+from textwrap import dedent
+
 import numpy as np
 import onnx
 import onnxruntime
 from onnx import numpy_helper
 
 import wgrt
+from wgrt.device.context import context
 
 
 def model(graph, opset=21, **initializers):
@@ -51,3 +57,23 @@ def kernels_run(session, feeds):
     return [
         stage.stage.dispatches[k].name for stage in stages for k, _, _ in next(reversed(stage._sized.values())).active
     ]
+
+
+def templates_run(session, feeds):
+    """The same, each cut to its first word: the template without its tile."""
+    return [name.split()[0] for name in kernels_run(session, feeds)]
+
+
+def normal(*shape, dtype=np.float32, scale=1.0, seed=0):
+    """Random numbers that depend only on the arguments."""
+    return np.asarray(np.random.default_rng([seed, *shape]).standard_normal(shape, np.float32) * scale).astype(dtype)
+
+
+def context_of(providers):
+    return context(providers[0][1]["device_id"])
+
+
+def python(code, **environment):
+    """Run a program in a process of its own, with these variables added to its environment."""
+    variables = os.environ | {"PYTHONPATH": os.path.dirname(__file__)} | environment
+    return subprocess.run([sys.executable, "-c", dedent(code)], env=variables, capture_output=True, text=True)

@@ -258,7 +258,7 @@ class _Builder:
 
 def generate(seed: int) -> Graph:
     b = _Builder(seed)
-    wanted = b.random.randint(2, 12)
+    wanted = b.random.randint(3, 20)
     while sum(tensor.node is not None for tensor in b.pool) < wanted:
         try:
             b.random.choice(STEPS)(b)

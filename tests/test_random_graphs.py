@@ -42,8 +42,10 @@ def shrunk(graph: Graph, providers, kind: type[Exception]) -> Graph:
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_random_graph(seed, device_named):
+def test_random_graph(seed, device_named, request):
     providers = device_named(("dawn", "wgpu", "dawn-core", "wgpu-core")[seed % 4])
+    if seed % 3:
+        request.getfixturevalue("checked_accesses")
     graph = generate(seed)
     try:
         compare(graph, providers)

@@ -81,9 +81,18 @@ def finish(node: Node) -> Node:
         if node.constant:
             array = apply(node, [arg.array for arg in node.args if isinstance(arg, Constant)], {})
             return graph.intern(Constant(node.shape, node.dtype, (), array.copy()))
-        if dtypes.kind(node.dtype) in "iub" and (folded := _fold_sizes(node)) is not None:
+        folded = _fold_sizes(node) if dtypes.kind(node.dtype) in "iub" else None
+        if folded is not None and all(_fits(x, node.dtype) for x in folded.flat):
             return sizes(folded, node.dtype)
     return graph.intern(node)
+
+
+def _fits(x: Dim, dtype: np.dtype) -> bool:
+    """Expressions do not wrap around as the type does, so one that leaves its range is left to a kernel."""
+    if not isinstance(x, sym.Sym) or dtype == dtypes.I64:
+        return True
+    low, high = map(int, dtypes.limits(dtype))
+    return guards.decide(x - low) and guards.decide(high - x)
 
 
 def _truncating_divide(a: Dim, b: Dim) -> Dim:
