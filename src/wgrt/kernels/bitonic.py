@@ -100,7 +100,9 @@ for (var start = part * {{ size(piece) }}; start < end; start += {{ tile // 2 }}
     bar = item_at({{ size(count - 1) }});
   }
 }
-for (var i = t; i < {{ size(count) }}; i += {{ threads }}u) { store(row, part * {{ size(count) }} + i, i32(places[i])); }
+for (var i = t; i < {{ size(count) }}; i += {{ threads }}u) {
+  store(row, part * {{ size(count) }} + i, i32(places[i]));
+}
 """
 
 

@@ -6,6 +6,8 @@ part's digits, scans the counts, and moves the items. A 64-bit key is sorted by 
 
 from __future__ import annotations
 
+from typing import Any
+
 from wgrt.ir import dtypes
 from wgrt.ir import symbolic as sym
 from wgrt.ir.graph import Node
@@ -92,7 +94,7 @@ def launches(kernel: Kernel, node: ArgSort, target: Target) -> list[Launch]:
     counts = scratch("counts", (rows, DIGITS * parts, 1), dtypes.U32)
     running = Scan(counts.shape, dtypes.U32, (counts,), "add")
     scanning, stored = scan.launches(group(running, {counts}), target), {*kernel.inputs, items, spare, counts, running}
-    holes = {"rows": rows, "length": length, "piece": piece, "parts": parts}
+    holes: dict[str, Any] = {"rows": rows, "length": length, "piece": piece, "parts": parts}
 
     def shader(result: Node, **loads: Node) -> ElementShader:
         made = ElementShader(target, stored)
