@@ -9,6 +9,7 @@ from typing import Any
 import onnx
 from onnx import defs, helper
 
+from wgrt import errors
 from wgrt.frontend.model import Body, Operation, read_attribute, read_function
 from wgrt.frontend.tensors import TensorReader
 from wgrt.frontend.value import Value
@@ -31,6 +32,8 @@ def is_standard(domain: str, op_type: str, opset: int) -> bool:
 
 
 def standard(operation: Operation, attributes: Mapping[str, Any], inputs: Sequence[Value | None], opset: int) -> Body:
+    if not is_standard(operation.domain, operation.op_type, opset):  # a step of another operator's function
+        raise errors.NotImplemented(f"wgrt cannot run {operation.op_type} at opset {opset}")
     found: Any = schema(operation.domain, operation.op_type, opset)
     version, reader = max(_versions(found, opset)), TensorReader(None)
     if version in found.function_opset_versions:
@@ -46,8 +49,9 @@ def standard(operation: Operation, attributes: Mapping[str, Any], inputs: Sequen
     }
     body = read_function(onnx.FunctionProto.FromString(data), reader)
     produced = {name for step in body.operations for name in step.outputs}
-    asked = max((k + 1 for k, declared in enumerate(body.outputs) if declared.name in produced), default=0)
-    return replace(body, outputs=body.outputs[:asked], defaults=defaults)
+    # An optional output that the node leaves out is not produced. The first stands in for it, and nothing reads that.
+    outputs = tuple(declared if declared.name in produced else body.outputs[0] for declared in body.outputs)
+    return replace(body, outputs=outputs, defaults=defaults)
 
 
 def _type(value: Value | None) -> onnx.TypeProto:

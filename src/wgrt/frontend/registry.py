@@ -15,6 +15,9 @@ from typing import Any, TypeVar
 
 from wgrt.errors import InvalidGraph
 
+MICROSOFT = "com.microsoft"  # the domain of what ONNX Runtime's optimiser and quantiser write
+
+T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
 
 
@@ -39,9 +42,33 @@ def op(*names: str, since: int = 1, domain: str = "") -> Callable[[F], F]:
     return register
 
 
+def attributes_of(*others: Callable[..., Any]) -> Callable[[F], F]:
+    """Say which attributes a lowering takes as `**keywords`, so that any other is refused when the model is loaded."""
+
+    def declare(lower: F) -> F:
+        own = [p for p in inspect.signature(lower).parameters.values() if p.kind is not p.VAR_KEYWORD]
+        more = [p for other in others for p in inspect.signature(other).parameters.values() if p.kind is p.KEYWORD_ONLY]
+        lower.__signature__ = inspect.Signature(own + more)  # type: ignore[attr-defined]
+        return lower
+
+    return declare
+
+
 def find(domain: str, op_type: str, opset: int) -> Operator | None:
     versions = (operator for operator in OPERATORS.get((domain, op_type), ()) if operator.since <= opset)
     return max(versions, key=lambda operator: operator.since, default=None)
+
+
+def standard(op_type: str, opset: int) -> Operator:
+    """For an operator that names another."""
+    return present(find("", op_type, opset), f"{op_type} of opset {opset}")
+
+
+def present(value: T | None, name: str) -> T:
+    """For an input that is needed, though one before it may be left out."""
+    if value is None:
+        raise InvalidGraph(f"it lacks its {name}")
+    return value
 
 
 def require(condition: bool, message: str) -> None:

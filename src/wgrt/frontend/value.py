@@ -77,7 +77,8 @@ class Value:
     __neg__, __invert__, __abs__, isnan = _function("neg"), _function("not"), _function("abs"), _function("isnan")
     floor, ceil, round, sqrt = _function("floor"), _function("ceil"), _function("round"), _function("sqrt")
     exp, log, sin, cos, atan = _function("exp"), _function("log"), _function("sin"), _function("cos"), _function("atan")
-    tanh, erf = _function("tanh"), _function("erf")
+    tanh, erf, expm1, log1p = _function("tanh"), _function("erf"), _function("expm1"), _function("log1p")
+    div_exact = _operator("div_exact")
 
     def __bool__(self) -> bool:
         raise TypeError("a tensor has no truth value while it is being compiled")
@@ -89,6 +90,21 @@ class Value:
         """Like `cast`, but between float types it need not round: the value keeps float32 until it is stored."""
         storage = dtypes.working(self.dtype) == dtypes.working(dtype)
         return Value(build.elementwise("convert" if storage else "cast", [self.node], dtype))
+
+    def wide(self) -> Value:
+        """In the type that arithmetic runs in, so that what follows keeps its range even if it is stored."""
+        return self.convert(dtypes.working(self.dtype))
+
+    def real(self) -> Value:
+        """Like `wide`, but an integer becomes float32."""
+        return self.wide() if dtypes.is_float(self.dtype) else self.cast(dtypes.F32)
+
+    def bitcast(self, dtype: np.dtype) -> Value:
+        require(dtypes.bits(dtype) == dtypes.bits(self.dtype), f"{self.dtype} and {dtype} differ in width")
+        return self if dtype == self.dtype else Value(build.elementwise("bitcast", [self.node], dtype))
+
+    def clamp(self, low: Operand, high: Operand) -> Value:
+        return self.maximum(low).minimum(high)
 
     def contiguous(self) -> Value:
         """The same tensor, for a reader that needs its last axis to be consecutive in memory."""
@@ -174,6 +190,17 @@ class Value:
         axis = self.axis(axis)
         shape = with_dim(self.shape, axis, guards.extent(self.shape[axis] + before + after))
         return self.view(shape, [x - before if k == axis else x for k, x in enumerate(graph.axes(shape))], fill)
+
+    def fit(self, axis: int, length: Dim, fill: Operand = 0) -> Value:
+        """Cut or padded at the end of an axis."""
+        return self.pad(axis, 0, length - self.shape[axis], fill)
+
+    def repeat(self, axis: int, count: Dim) -> Value:
+        """`numpy.repeat`."""
+        axis = self.axis(axis)
+        shape = with_dim(self.shape, axis, self.shape[axis] * count)
+        own = graph.axes(shape)
+        return self if count == 1 else self.view(shape, with_dim(own, axis, own[axis] // count))
 
     def gather(self, coordinates: Sequence[Value]) -> Value:
         """This tensor read at int32 coordinates that are in range and broadcast together."""

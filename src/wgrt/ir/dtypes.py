@@ -16,6 +16,7 @@ I32 = np.dtype(np.int32)
 I64 = np.dtype(np.int64)
 U8 = np.dtype(np.uint8)
 U32 = np.dtype(np.uint32)
+E8M0 = np.dtype(ml_dtypes.float8_e8m0fnu)  # a power of two
 
 
 @cache
@@ -27,10 +28,11 @@ def kind(dtype: np.dtype) -> str:
 
 @cache
 def bits(dtype: np.dtype) -> int:
-    """The width of one element on the device."""
+    """The width of one element on the device. A float of 6 bits takes a byte."""
     if dtype.itemsize > 1 or dtype == BOOL:
         return 8 * dtype.itemsize
-    return (ml_dtypes.finfo if kind(dtype) == "f" else ml_dtypes.iinfo)(dtype).bits
+    width = (ml_dtypes.finfo if kind(dtype) == "f" else ml_dtypes.iinfo)(dtype).bits
+    return 1 << (width - 1).bit_length()
 
 
 def nbytes(dtype: np.dtype, shape: tuple[int, ...]) -> int:

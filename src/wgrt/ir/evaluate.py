@@ -36,6 +36,7 @@ def _checked_index(index: np.ndarray, extent: np.ndarray) -> np.ndarray:
 OPERATIONS: dict[str, Callable[..., Any]] = {
     "cast": lambda x: x,  # to the node's type, rounding as that type does
     "convert": lambda x: x,  # between float types, leaving the rounding to whoever stores the result
+    "bitcast": lambda x: x,  # to a type of the same width
     "copy": lambda x: x,  # asks for the elements to be in memory in this order
     "check": _checked_index,  # an index that may count from the end, as int32; out of range is an error
     "where": np.where,
@@ -45,6 +46,7 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     "sub": np.subtract,
     "mul": np.multiply,
     "div": _divide,  # integers truncate
+    "div_exact": np.divide,  # of floats, correctly rounded, which a GPU's own division is not
     "rem": np.fmod,  # with the sign of the dividend
     "pow": _power,
     "min": np.minimum,
@@ -65,6 +67,8 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     "sqrt": np.sqrt,
     "exp": np.exp,
     "log": np.log,
+    "expm1": np.expm1,
+    "log1p": np.log1p,
     "sin": np.sin,
     "cos": np.cos,
     "atan": np.arctan,
@@ -142,6 +146,8 @@ def _(node: graph.Index, args: Sequence[np.ndarray], sizes: dict[Any, Any]) -> A
 def _(node: graph.Map, args: Sequence[np.ndarray], sizes: dict[Any, Any]) -> Any:
     if node.op == "copy":
         return args[0]
+    if node.op == "bitcast":
+        return args[0].astype(node.args[0].dtype, copy=False).view(node.dtype)
     try:
         result = np.asarray(OPERATIONS[node.op](*map(_widen, args)))
     except IndexError:

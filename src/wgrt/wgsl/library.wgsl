@@ -50,6 +50,38 @@ fn float_log$N(x: $F) -> $F {
   return select(log(x), 2.0 * r * (1.0 + s * (0.33333334 + s * (0.2 + s * 0.14285715))), abs(x - 1.0) < $F(0.25));
 }
 
+fn float_log1p$N(x: $F) -> $F {
+  let r = x / (x + 2.0);
+  let s = r * r;
+  let near_zero = 2.0 * r * (1.0 + s * (0.33333334 + s * (0.2 + s * 0.14285715)));
+  return select(log(1.0 + x), near_zero, abs(x) < $F(0.25));
+}
+
+fn float_expm1$N(x: $F) -> $F {
+  let tail = 0.041666668 + x * (8.333334e-3 + x * (1.3888889e-3 + x * 1.984127e-4));
+  return select(exp(x) - 1.0, x + x * x * (0.5 + x * (0.16666667 + x * tail)), abs(x) < $F(0.35));
+}
+
+// a / b, correctly rounded. The operator may be 2.5 ULP off, which the remainder of the integer mantissas shows.
+fn exact_quotient$N(a: $F, b: $F) -> $F {
+  let x = bitcast<$I>(a);
+  let y = bitcast<$I>(b);
+  let top = (x & $I(0x7fffff)) + 0x800000;
+  let bottom = (y & $I(0x7fffff)) + 0x800000;
+  let doubled = $I(top < bottom);
+  let dividend = top << $U(doubled);
+  var mantissa = $I($F(dividend) / $F(bottom) * 8388608.0);
+  let remainder = (dividend << $U(23u)) - mantissa * bottom;
+  let step = $I(floor($F(remainder) / $F(bottom)));
+  mantissa += step + $I(2 * (remainder - step * bottom) > bottom);
+  let above = (x >> $U(23u)) & $I(255);
+  let below = (y >> $U(23u)) & $I(255);
+  let exponent = above - below + 127 - doubled;
+  let normal = (min(min(above, below), exponent) > $I(0)) & (max(max(above, below), exponent + 1) < $I(255));
+  let size = ((exponent - 1) << $U(23u)) + mantissa;
+  return select(a / b, bitcast<$F>(size | ((x ^ y) & ~$I(0x7fffffff))), normal);
+}
+
 fn float_pow(x: f32, y: f32) -> f32 {
   if (ordered(y, y) && y == 0.0) || (ordered(x, x) && x == 1.0) { return 1.0; }
   let nan = bitcast<f32>(sizes.zero | 0x7fc00000u);
@@ -99,6 +131,8 @@ fn to_bfloat(x: f32) -> u32 {
   let bits = bitcast<u32>(x);
   return select((bits + 0x7fffu + ((bits >> 16u) & 1u)) >> 16u, 0x7fc0u, is_nan(x));
 }
+
+fn from_exponent(code: u32) -> f32 { return bitcast<f32>((code << 23u) | (u32(code == 0u || code == 255u) << 22u)); }
 
 // A float of 8 bits or fewer. The last four fields are codes.
 struct Minifloat { mantissa: u32, bias: u32, sign: u32, largest: u32, overflow: u32, nan: u32, minus_zero: u32 }

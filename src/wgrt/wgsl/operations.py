@@ -32,7 +32,8 @@ _ANY = {
 }
 _FLOAT = {
     **{op: op + "({0})" for op in ("floor", "ceil", "round", "sqrt", "exp", "atan")},
-    **{op: "float_" + op + "{N}({0})" for op in ("erf", "tanh", "sin", "cos", "log")},
+    **{op: "float_" + op + "{N}({0})" for op in ("erf", "tanh", "sin", "cos", "log", "log1p", "expm1")},
+    "div_exact": "exact_quotient{N}({0}, {1})",
     "min": "float_min{N}({0}, {1})",
     "max": "float_max{N}({0}, {1})",
     "pow": "float_pow({0}, {1})",
@@ -68,7 +69,7 @@ _WIDE = {
 
 
 def takes_vectors(op: str, result: np.dtype, operands: Sequence[np.dtype]) -> bool:
-    if any(map(types.is_wide, (result, *operands))) or op in ("pow", "check"):
+    if any(map(types.is_wide, (result, *operands))) or op in ("pow", "check", "bitcast"):
         return False
     return not (dtypes.is_float(result) and (op == "rem" or (op == "cast" and result != dtypes.F32)))
 
@@ -77,6 +78,8 @@ def apply(op: str, args: Sequence[str], operand: np.dtype, result: np.dtype, lan
     """An expression for `op` on names or literals that all have `lanes` components."""
     if op == "cast":
         return _cast(args[0], operand, result, lanes)
+    if op == "bitcast":
+        return _bitcast(args[0], operand, result)
     if op == "where":
         return f"select({args[2]}, {args[1]}, {args[0]})"
     kind = dtypes.kind(operand)
@@ -95,6 +98,12 @@ def _wrap(text: str, dtype: np.dtype) -> str:
     """Integers narrower than their register wrap around."""
     bits = dtypes.bits(dtype)
     return f"extractBits({text}, 0u, {bits}u)" if dtypes.kind(dtype) in "iu" and bits < 32 else text
+
+
+def _bitcast(x: str, source: np.dtype, target: np.dtype) -> str:
+    if dtypes.bits(source) < 32:
+        return types.decode(f"{types.encode(x, source)} | {types.OPAQUE_ZERO}", 0, target)
+    return x if types.is_wide(source) else f"bitcast<{types.name(target)}>({x})"
 
 
 def _cast(x: str, source: np.dtype, target: np.dtype, lanes: int) -> str:

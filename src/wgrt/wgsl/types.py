@@ -61,6 +61,8 @@ def decode(word: str, shift: int, dtype: np.dtype) -> str:
     if kind == "i":
         return f"extractBits(bitcast<i32>({word}), {shift}u, {bits}u)"
     field = f"extractBits({word}, {shift}u, {bits}u)"
+    if dtype == dtypes.E8M0:
+        return f"from_exponent({field})"
     if kind == "f":
         return f"bitcast<f32>({field} << 16u)" if bits == 16 else f"from_minifloat({field}, {_minifloat(dtype)})"
     return f"({field} != 0u)" if kind == "b" else field
@@ -71,6 +73,8 @@ def encode(value: str, dtype: np.dtype) -> str:
     kind, bits = dtypes.kind(dtype), dtypes.bits(dtype)
     if dtype == dtypes.F16:
         return f"pack2x16float(vec2f({value}, 0.0))"
+    if dtype == dtypes.E8M0:
+        return f"extractBits(bitcast<u32>({value}), 23u, 8u)"
     if kind == "f":
         return f"to_bfloat({value})" if bits == 16 else f"to_minifloat({value}, {_minifloat(dtype)})"
     return f"u32({value})" if kind == "b" else f"(bitcast<u32>({value}) & {2**bits - 1:#x}u)"

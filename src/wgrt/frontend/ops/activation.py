@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from wgrt.frontend.ops.arithmetic import expm1, log1p
 from wgrt.frontend.ops.reduction import arg_max
 from wgrt.frontend.ops.shape import flatten
 from wgrt.frontend.registry import one_of, op
@@ -41,7 +40,7 @@ def sigmoid(x: Value) -> Value:
 
 @op("HardSigmoid")
 def hard_sigmoid(x: Value, *, alpha: float = 0.2, beta: float = 0.5) -> Value:
-    return (x * alpha + beta).maximum(0).minimum(1)
+    return (x * alpha + beta).clamp(0, 1)
 
 
 @op("HardSwish")
@@ -51,7 +50,7 @@ def hard_swish(x: Value) -> Value:
 
 @op("Elu")
 def elu(x: Value, *, alpha: float = 1.0) -> Value:
-    return where(x < 0, alpha * expm1(x), x)
+    return where(x < 0, alpha * x.expm1(), x)
 
 
 @op("Selu")
@@ -61,12 +60,12 @@ def selu(x: Value, *, alpha: float = 1.67326319217681884765625, gamma: float = 1
 
 @op("Celu")
 def celu(x: Value, *, alpha: float = 1.0) -> Value:
-    return where(x < 0, alpha * expm1(x / alpha), x)
+    return where(x < 0, alpha * (x / alpha).expm1(), x)
 
 
 @op("Softplus")
 def softplus(x: Value) -> Value:
-    return x.maximum(0) + log1p((-abs(x)).exp())
+    return x.maximum(0) + (-abs(x)).exp().log1p()
 
 
 @op("Softsign")
@@ -76,7 +75,7 @@ def softsign(x: Value) -> Value:
 
 @op("Shrink")
 def shrink(x: Value, *, bias: float = 0.0, lambd: float = 0.5) -> Value:
-    real = x if dtypes.is_float(x.dtype) else x.cast(dtypes.F32)
+    real = x.real()
     return where(real < -lambd, real + bias, where(real > lambd, real - bias, 0)).convert(x.dtype)
 
 
@@ -96,8 +95,11 @@ def softmax(x: Value, *, axis: int = -1) -> Value:
 
 @op("LogSoftmax", since=13)
 def log_softmax(x: Value, *, axis: int = -1) -> Value:
-    shifted = x - x.max(axis)
-    return shifted - shifted.exp().sum(axis).log()
+    # The largest terms are 1, and are counted apart: in one sum with them, small terms would be rounded away.
+    shifted = x.wide() - x.max(axis)
+    largest = shifted.equal(0)
+    count, rest = largest.cast(shifted.dtype).sum(axis), where(largest, 0, shifted.exp()).sum(axis)
+    return (shifted - (count.log() + (rest / count).log1p())).convert(x.dtype)
 
 
 @op("Hardmax", since=13)

@@ -7,10 +7,8 @@ from collections.abc import Callable
 from functools import reduce
 
 import ml_dtypes
-import numpy as np
 
 from wgrt.frontend.registry import one_of, op, require
-from wgrt.frontend.tensors import dtype_of
 from wgrt.frontend.value import Value, apply, full, where
 from wgrt.ir import dtypes, fold
 
@@ -27,6 +25,8 @@ def _direct(name: str, operation: str, arity: int, kinds: str) -> None:
 for _name in ("Add", "Sub", "Mul", "Div", "Less"):
     _direct(_name, _name.lower(), 2, "fiu")
 for _name in ("Sqrt", "Exp", "Log", "Sin", "Cos", "Atan", "Tanh", "Erf", "Floor", "Ceil", "Round", "IsNaN"):
+    _direct(_name, _name.lower(), 1, "f")
+for _name in ("Expm1", "Log1p"):
     _direct(_name, _name.lower(), 1, "f")
 for _name in ("And", "Or", "Xor", "Not"):
     _direct(_name, _name.lower(), 1 if _name == "Not" else 2, "b")
@@ -81,6 +81,7 @@ def sign(x: Value) -> Value:
 
 @op("Mod")
 def mod(a: Value, b: Value, *, fmod: int = 0) -> Value:
+    one_of("fmod", fmod, (0, 1))
     rest = a.rem(b)
     if fmod or dtypes.kind(a.dtype) == "u":
         return rest
@@ -114,38 +115,13 @@ def is_inf(x: Value, *, detect_negative: int = 1, detect_positive: int = 1) -> V
 
 @op("Clip")
 def clip_by_attributes(x: Value, *, min: float = -math.inf, max: float = math.inf) -> Value:
-    return x.maximum(min).minimum(max)
+    return x.clamp(min, max)
 
 
 @op("Clip", since=11)
 def clip(x: Value, low: Value | None = None, high: Value | None = None) -> Value:
     x = x if low is None else x.maximum(low.reshape())
     return x if high is None else x.minimum(high.reshape())
-
-
-def cast_to(x: Value, dtype: np.dtype, saturate: int = 1) -> Value:
-    if saturate and dtypes.is_float(dtype) and dtypes.bits(dtype) == 8 and x.dtype != dtype:
-        largest = float(ml_dtypes.finfo(dtype).max)
-        x = x.convert(dtypes.F32).maximum(-largest).minimum(largest)
-    return x.cast(dtype)
-
-
-@op("Cast", since=6)
-def cast(x: Value, *, to: int, saturate: int = 1, round_mode: str = "up") -> Value:
-    return cast_to(x, dtype_of(to), saturate)
-
-
-@op("CastLike")
-def cast_like(x: Value, like: Value, *, saturate: int = 1, round_mode: str = "up") -> Value:
-    return cast_to(x, like.dtype, saturate)
-
-
-def log1p(x: Value) -> Value:
-    return where(abs(x) < 0.01, x * (1 - x * (1 / 2 - x * (1 / 3 - x / 4))), (1 + x).log())
-
-
-def expm1(x: Value) -> Value:
-    return where(abs(x) < 0.1, x * (1 + x * (1 / 2 + x * (1 / 6 + x * (1 / 24 + x / 120)))), x.exp() - 1)
 
 
 def _odd(x: Value, of_magnitude: Callable[[Value], Value]) -> Value:
@@ -157,13 +133,13 @@ _DERIVED: dict[str, Callable[[Value], Value]] = {
     "Tan": lambda x: x.sin() / x.cos(),
     "Asin": lambda x: 2 * (x / (1 + ((1 - x) * (1 + x)).sqrt())).atan(),
     "Acos": lambda x: 2 * ((1 - x) / (1 + x)).sqrt().atan(),
-    "Sinh": lambda x: (expm1(x) - expm1(-x)) / 2,
+    "Sinh": lambda x: (x.expm1() - (-x).expm1()) / 2,
     "Cosh": lambda x: (x.exp() + (-x).exp()) / 2,
     "Asinh": lambda x: _odd(
-        x, lambda a: where(a > 1e9, a.log() + math.log(2), log1p(a + a * a / (1 + (1 + a * a).sqrt())))
+        x, lambda a: where(a > 1e9, a.log() + math.log(2), (a + a * a / (1 + (1 + a * a).sqrt())).log1p())
     ),
     "Acosh": lambda x: (x + (x - 1).sqrt() * (x + 1).sqrt()).log(),
-    "Atanh": lambda x: _odd(x, lambda a: log1p(2 * a / (1 - a)) / 2),
+    "Atanh": lambda x: _odd(x, lambda a: (2 * a / (1 - a)).log1p() / 2),
 }
 for _name, _definition in _DERIVED.items():
     op(_name)(_definition)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from wgrt.frontend import fetch
+from wgrt.frontend.ops.shape import as_shape
 from wgrt.frontend.ops.window import AUTO_PADS, Window, channels_last, per_axis, split_padding
 from wgrt.frontend.registry import one_of, op, require
 from wgrt.frontend.value import Value, with_dim
@@ -15,9 +17,7 @@ def _convolve(x: Value, w: Value, window: Window, groups: int) -> Value:
     filters, depth = w.shape[:2]
     each = filters // groups
     if depth == 1 and groups > 1:
-        shape = with_dim(x.shape, x.rank - 1, filters)
-        own = graph.axes(shape)
-        windows = window.slide(x.view(shape, (*own[:-1], own[-1] // each)).contiguous(), 0)
+        windows = window.slide(x.repeat(-1, each).contiguous(), 0)
         total = (windows * w.squeeze(1).move(0, -1)).sum(window.kernel_axes, keepdims=False)
         return total.convert(x.dtype)
     if groups == 1 and isinstance(depth, int) and depth % 4 and depth > 1 and sym.product(window.kernel) != 1:
@@ -33,7 +33,7 @@ def _convolve(x: Value, w: Value, window: Window, groups: int) -> Value:
     return Value(build.matmul(a.node, b.node)).move(0, -2).reshape(*rows, filters)
 
 
-def _check(x: Value, w: Value, channels: sym.Dim, groups: int, kernel_shape: list[int] | None) -> list[int]:
+def checked_kernel(x: Value, w: Value, channels: sym.Dim, groups: int, kernel_shape: list[int] | None) -> list[int]:
     require(groups > 0, f"group is {groups}")
     require(dtypes.working(x.dtype) == dtypes.working(w.dtype), f"the input is {x.dtype}, and the weights {w.dtype}")
     if not guards.same(x.shape[1], channels) or pin(w.shape[0]) % groups:
@@ -62,9 +62,10 @@ def conv(
     strides: list[int] | None = None,
 ) -> Value:
     w = _static(w, x)
-    kernel = _check(x, w, w.shape[1] * group, group, kernel_shape)
+    kernel = checked_kernel(x, w, w.shape[1] * group, group, kernel_shape)
     x = x.expand(*with_dim(x.shape, 1, w.shape[1] * group))
-    y = _convolve(channels_last(x), w, Window.of(x.shape[2:], kernel, strides, dilations, pads, auto_pad), group)
+    window = Window.of(x.shape[2:], kernel, strides=strides, dilations=dilations, pads=pads, auto_pad=auto_pad)
+    y = _convolve(channels_last(x), w, window, group)
     return (y if bias is None else y + bias.reshape(y.shape[-1])).move(-1, 1)
 
 
@@ -86,7 +87,7 @@ def conv_transpose(
     """Each phase of the stride is an ordinary convolution with every stride-th tap, so no zeros are multiplied."""
     one_of("auto_pad", auto_pad, AUTO_PADS)
     w = _static(w, x)
-    kernel = _check(x, w, w.shape[0], group, kernel_shape)
+    kernel = checked_kernel(x, w, w.shape[0], group, kernel_shape)
     x, rank, spatial = x.expand(*with_dim(x.shape, 1, w.shape[0])), len(kernel), x.shape[2:]
     strides, dilations = per_axis("strides", strides, rank, 1), per_axis("dilations", dilations, rank, 1)
     pads, extra = per_axis("pads", pads, 2 * rank, 0), per_axis("output_padding", output_padding, rank, 0)
@@ -125,3 +126,27 @@ def conv_transpose(
     if cropped != y.shape or any(start != 0 for start in starts):
         y = y.view(cropped, [at + start for at, start in zip(graph.axes(cropped), (0, *starts, 0))], fill=0)
     return (y if bias is None else y + bias.reshape(y.shape[-1])).move(-1, 1)
+
+
+@op("Col2Im")
+def col2im(
+    x: Value,
+    image_shape: Value,
+    block_shape: Value,
+    *,
+    dilations: list[int] | None = None,
+    pads: list[int] | None = None,
+    strides: list[int] | None = None,
+) -> Value:
+    """Each pixel sums over the taps of the kernel. A tap counts if a window starts just that far before it."""
+    require(x.rank == 3, f"the input has rank {x.rank}, but needs 3")
+    image = as_shape(fetch.dims(image_shape))
+    window = Window.of(image, fetch.ints(block_shape), strides=strides, dilations=dilations, pads=pads)
+    rank, lead = len(image), (x.shape[0], guards.extent(x.shape[1] // sym.product(window.kernel)))
+    blocks = x.reshape(*lead, *window.kernel, *window.result, *[1] * rank)  # a remainder must lie in an axis of 1
+    shape = (*lead, *window.kernel, *image)
+    own = graph.axes(shape)
+    starts = [own[2 + rank + k] + window.before[k] - own[2 + k] * window.dilations[k] for k in range(rank)]
+    steps = list(zip(starts, window.strides))
+    index = [*own[: 2 + rank], *(at // stride for at, stride in steps), *(at % stride for at, stride in steps)]
+    return blocks.view(shape, index, fill=0).sum(range(2, 2 + rank), keepdims=False).convert(x.dtype)

@@ -16,7 +16,11 @@ from wgrt.frontend.value import Value, constant, iota, positions
 from wgrt.ir import dtypes, graph, guards
 from wgrt.ir import symbolic as sym
 
-_CONSTANT_TYPES = {"value_float": dtypes.F32, "value_int": dtypes.I64, "value_string": np.dtype(object)}
+_CONSTANT_TYPES: dict[str, np.dtype] = {
+    "value_float": dtypes.F32,
+    "value_int": dtypes.I64,
+    "value_string": np.dtype(object),
+}
 
 
 @op("Constant")
@@ -40,7 +44,7 @@ def range_(start: Value, limit: Value, delta: Value, *, stash_type: int = 1) -> 
     step = fetch.scalar(fetch.numbers(delta), "delta")
     require(step != 0, "delta is 0")
     if dtypes.is_float(start.dtype):
-        span = (limit.convert(dtypes.working(start.dtype)) - start.convert(dtypes.working(start.dtype))) / step
+        span = (limit.wide() - start.wide()).div_exact(step)
         shape = (guards.extent(fetch.scalar(fetch.dims(span.ceil().cast(dtypes.I64)), "start and limit")),)
         return start.reshape() + iota(shape, 0).cast(dtypes.working(start.dtype)) * step
     first, last = fetch.scalar(fetch.dims(start), "start"), fetch.scalar(fetch.dims(limit), "limit")

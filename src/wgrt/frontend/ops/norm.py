@@ -86,9 +86,10 @@ def batch_norm(
 
 
 @op("MeanVarianceNormalization")
-def mean_variance_norm(x: Value, *, axes: Iterable[int] = (0, 2, 3)) -> Value:
-    centred = x - x.mean(axes)
-    return centred / ((centred * centred).mean(axes).sqrt() + 1e-9)
+def mean_variance_norm(x: Value, *, axes: Iterable[int] = (0, 2, 3), epsilon: float = 1e-9) -> Value:
+    listed = axes or None
+    centred = x.wide() - x.mean(listed)
+    return (centred / ((centred * centred).mean(listed).sqrt() + epsilon)).convert(x.dtype)
 
 
 @op("LpNormalization")
@@ -100,7 +101,8 @@ def lp_norm(x: Value, *, axis: int = -1, p: int = 2) -> Value:
 
 @op("LRN")
 def lrn(x: Value, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0) -> Value:
-    squares = (x * x).move(1, -1).unsqueeze(-1)
+    require(size > 0 and x.rank >= 2, "it needs a channel axis and a positive size")
+    squares = (x.wide() * x.wide()).move(1, -1).unsqueeze(-1)
     flat = squares.reshape(guards.extent(x.size // x.shape[1]), x.shape[1], 1)
     window = Window.of(flat.shape[1:2], [size], pads=[(size - 1) // 2, size // 2])
     total = window.slide(flat, 0).sum(2).reshape(*squares.shape[:-1]).move(-1, 1)

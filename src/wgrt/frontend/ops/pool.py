@@ -6,16 +6,13 @@ from typing import Any
 
 from wgrt.frontend.ops.arithmetic import power
 from wgrt.frontend.ops.window import Window, channels_last
-from wgrt.frontend.registry import op, require
+from wgrt.frontend.registry import attributes_of, op, require
 from wgrt.frontend.value import Value, constant, positions, where
 from wgrt.ir import dtypes, graph
 from wgrt.ir import symbolic as sym
 
-_GEOMETRY = {"strides", "dilations", "pads", "auto_pad", "ceil_mode"}
-
 
 def _windows(x: Value, kernel: list[int], geometry: dict[str, Any], fill: float) -> tuple[Window, Value]:
-    require(geometry.keys() <= _GEOMETRY, f"it has no attribute {sorted(geometry.keys() - _GEOMETRY)}")
     pixels = channels_last(x)
     window = Window.of(x.shape[2:], kernel, **geometry)
     return window, window.slide(pixels.contiguous(), fill)
@@ -26,6 +23,7 @@ def _result(pooled: Value, window: Window, like: Value) -> Value:
 
 
 @op("MaxPool")
+@attributes_of(Window.of)
 def max_pool(
     x: Value, *, kernel_shape: list[int], storage_order: int = 0, outputs: int, **geometry: Any
 ) -> list[Value]:
@@ -48,6 +46,7 @@ def max_pool(
 
 
 @op("AveragePool")
+@attributes_of(Window.of)
 def average_pool(x: Value, *, kernel_shape: list[int], count_include_pad: int = 0, **geometry: Any) -> Value:
     window, windows = _windows(x, kernel_shape, geometry, 0)
     total = windows.sum(window.kernel_axes)
@@ -66,8 +65,10 @@ def _raised(x: Value, p: float) -> Value:
 
 
 @op("LpPool", since=2)
+@attributes_of(Window.of)
 def lp_pool(x: Value, *, kernel_shape: list[int], p: int = 2, **geometry: Any) -> Value:
-    window, windows = _windows(x, kernel_shape, geometry, 0)
+    require(p > 0, f"p is {p}")
+    window, windows = _windows(x.wide(), kernel_shape, geometry, 0)
     return _result(_raised(_raised(abs(windows), p).sum(window.kernel_axes), 1 / p), window, x)
 
 
@@ -83,4 +84,5 @@ def global_max_pool(x: Value) -> Value:
 
 @op("GlobalLpPool", since=2)
 def global_lp_pool(x: Value, *, p: int = 2) -> Value:
-    return _raised(_raised(abs(x), p).sum(range(2, x.rank)), 1 / p).convert(x.dtype)
+    require(p > 0, f"p is {p}")
+    return _raised(_raised(abs(x.wide()), p).sum(range(2, x.rank)), 1 / p).convert(x.dtype)

@@ -8,19 +8,15 @@ from collections.abc import Callable
 from wgrt.frontend import fetch
 from wgrt.frontend.registry import op
 from wgrt.frontend.value import Value, iota, where
-from wgrt.ir import dtypes
+from wgrt.ir import dtypes, guards
 from wgrt.ir import symbolic as sym
 from wgrt.ir.guards import ShapeError
 
 
-def _real(x: Value) -> Value:
-    return x if dtypes.is_float(x.dtype) else x.cast(dtypes.F32)
-
-
 def _log_sum_exp(x: Value, axes: list[int]) -> Value:
-    top = _real(x).max(axes)
+    top = x.real().max(axes)
     top = where(abs(top) < math.inf, top, 0)
-    return (_real(x) - top).exp().sum(axes).log() + top
+    return (x.real() - top).exp().sum(axes).log() + top
 
 
 _REDUCTIONS: dict[str, Callable[[Value, list[int]], Value]] = {
@@ -30,9 +26,9 @@ _REDUCTIONS: dict[str, Callable[[Value, list[int]], Value]] = {
     "Min": Value.min,
     "Mean": Value.mean,
     "L1": lambda x, axes: abs(x).sum(axes),
-    "L2": lambda x, axes: _real((x * x).sum(axes)).sqrt(),
+    "L2": lambda x, axes: (x * x).sum(axes).real().sqrt(),
     "SumSquare": lambda x, axes: (x * x).sum(axes),
-    "LogSum": lambda x, axes: _real(x.sum(axes)).log(),
+    "LogSum": lambda x, axes: x.sum(axes).real().log(),
     "LogSumExp": _log_sum_exp,
 }
 
@@ -55,6 +51,20 @@ def _register(name: str, reduce: Callable[[Value, list[int]], Value]) -> None:
 
 for _name, _reduce in _REDUCTIONS.items():
     _register(_name, _reduce)
+
+
+def _log_add_exp(a: Value, b: Value) -> Value:
+    top = a.maximum(b)
+    return where(abs(top) < math.inf, top + (-abs(a - b)).exp().log1p(), top)
+
+
+@op("LogCumSumExp")
+def log_cum_sum_exp(x: Value, *, axis: int = 0) -> Value:
+    """Each step doubles the number of terms that an element holds. No one shift would keep every prefix in range."""
+    y, held = x.wide(), 1
+    while guards.decide(x.shape[x.axis(axis)] - held - 1, likely=held < 1024):
+        y, held = _log_add_exp(y, y.pad(axis, held, -held, -math.inf)), 2 * held
+    return y.convert(x.dtype)
 
 
 def _position_of(x: Value, best: Value, axis: int, keepdims: int, last: int) -> Value:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import reduce
@@ -12,7 +13,7 @@ import numpy as np
 from wgrt.frontend import fetch
 from wgrt.frontend.ops.shape import as_shape
 from wgrt.frontend.registry import one_of, op, require
-from wgrt.frontend.value import Value, iota, positions, where, with_dim
+from wgrt.frontend.value import Value, constant, iota, positions, where, with_dim
 from wgrt.ir import dtypes, graph, guards
 from wgrt.ir import symbolic as sym
 from wgrt.ir.symbolic import Dim
@@ -59,7 +60,7 @@ class _Axis:
     def tap(self, x: Value, shift: int) -> Value:
         """`x` at the floor of each position plus `shift`, held to the edges."""
         if not self._fits():
-            at = (self.floors(1) + shift).maximum(0).minimum(self.length - 1)
+            at = (self.floors(1) + shift).clamp(0, self.length - 1)
             return x.take(self.axis, at.cast(dtypes.I32))
         shape = with_dim(x.shape, self.axis, self.count)
         own = graph.axes(shape)
@@ -98,6 +99,14 @@ def _nearest(x: Value, along: _Axis, mode: str) -> Value:
     return doubled.tap(x, 0)
 
 
+def filter_weight(d: Value, cubic: float | None) -> Value:
+    """The weight of a pixel at distance `d`: linear, or cubic with this coefficient."""
+    if cubic is None:
+        return (1 - d).maximum(0)
+    near, far = ((cubic + 2) * d - (cubic + 3)) * d * d + 1, (((d - 5) * d + 8) * d - 4) * cubic
+    return where(d <= 1, near, where(d < 2, far, 0))
+
+
 def _interpolate(x: Value, along: _Axis, cubic: float | None, squeeze: float, exclude_outside: int) -> Value:
     """`squeeze` is below 1 where the filter is widened against aliasing."""
     floors = along.floors(x.rank)
@@ -105,12 +114,7 @@ def _interpolate(x: Value, along: _Axis, cubic: float | None, squeeze: float, ex
     reach = math.ceil((1 if cubic is None else 2) / squeeze)
     weights = {}
     for shift in range(1 - reach, reach + 1):
-        d = abs(fraction - shift) * squeeze
-        if cubic is None:
-            weight = (1 - d).maximum(0)
-        else:
-            near, far = ((cubic + 2) * d - (cubic + 3)) * d * d + 1, (((d - 5) * d + 8) * d - 4) * cubic
-            weight = where(d <= 1, near, where(d < 2, far, 0))
+        weight = filter_weight(abs(fraction - shift) * squeeze, cubic)
         inside = (floors + shift >= 0) & (floors + shift < along.length)
         weights[shift] = where(inside, weight, 0) if exclude_outside else weight
     total = reduce(Value.__add__, (along.tap(x, shift) * weight for shift, weight in weights.items()))
@@ -187,8 +191,13 @@ def resize(
                 at = along.numerators(x.rank)
                 outside.append((at < 0) | (at > (along.length - 1) * along.unit))
     if outside:
-        y = where(reduce(Value.__or__, outside), extrapolation_value, y)
+        y = where(reduce(operator.or_, outside), extrapolation_value, y)
     return y.convert(x.dtype)
+
+
+@op("Upsample", since=7)
+def upsample_by_attribute(x: Value, *, scales: list[float], mode: str = "nearest") -> Value:
+    return upsample(x, constant(scales, dtypes.F32), mode=mode)
 
 
 @op("Resize", since=10)

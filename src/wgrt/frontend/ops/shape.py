@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from wgrt import errors
 from wgrt.frontend import fetch, value
 from wgrt.frontend.registry import one_of, op, require
-from wgrt.frontend.value import Operand, Value, broadcast_shapes, full, with_dim
-from wgrt.ir import dtypes, fold, graph, guards
+from wgrt.frontend.value import Operand, Value, broadcast_shapes, with_dim
+from wgrt.ir import fold, graph, guards
 from wgrt.ir import symbolic as sym
 from wgrt.ir.guards import ShapeError, decide, extent, show
 from wgrt.ir.symbolic import Dim
@@ -17,15 +16,6 @@ from wgrt.ir.symbolic import Dim
 @op("Identity")
 def identity(x: Value) -> Value:
     return x
-
-
-@op("Dropout", since=7)
-def dropout(
-    x: Value, rate: Value | None = None, training: Value | None = None, *, ratio: float = 0.5, seed: int = 0, opset: int
-) -> list[Value]:
-    if training is not None and fetch.condition(training) and (rate is None or fetch.numbers(rate) != [0]):
-        raise errors.NotImplemented("training mode is not supported")
-    return [x, full(x.shape, 1, dtypes.BOOL if opset >= 10 else x.dtype)]
 
 
 @op("Shape")

@@ -40,6 +40,7 @@ class Window:
     def of(
         spatial: Shape,
         kernel: Sequence[int],
+        *,
         strides: Sequence[int] | None = None,
         dilations: Sequence[int] | None = None,
         pads: Sequence[int] | None = None,
