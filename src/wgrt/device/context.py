@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 from weakref import WeakValueDictionary, proxy
 
@@ -152,3 +152,13 @@ class DeviceTensor:
         with self.context.working():
             (data,) = self.context.transfers.download([(self.lease.buffer, self.nbytes)])
         return dtypes.unpack(data, self.dtype, self.shape)
+
+    def reshape(self, shape: tuple[int, ...]) -> DeviceTensor:
+        return replace(self, shape=shape)
+
+
+Array = np.ndarray | DeviceTensor
+
+
+def to_host(array: Array) -> np.ndarray:
+    return array if isinstance(array, np.ndarray) else array.read()

@@ -7,36 +7,40 @@ from typing import Any
 
 import numpy as np
 
-from wgrt.device.context import Context, DeviceTensor
+from wgrt.device.context import Array, Context, DeviceTensor, to_host
 from wgrt.device.pool import Buffer, Lease
 from wgrt.device.stage import BoundStage, Sized
 from wgrt.device.timing import dispatch_timed
 from wgrt.ir import dtypes
 from wgrt.ir import symbolic as sym
 from wgrt.ir.evaluate import index_error
-from wgrt.plan.data import STATUS_SLOT, Dispatch, Plan, Tensor
+from wgrt.ir.program import Nested, Repeat, leaves, map_nested, number_name
+from wgrt.ir.symbolic import Dim
+from wgrt.plan.data import STATUS_SLOT, Dispatch, HostStep, Plan, Tensor
 
-Array = np.ndarray | DeviceTensor
 Timings = list[tuple[Dispatch, float]]
+# Takes a host step, its arguments and the sizes so far; gives its results and the numbers that it reports.
+Perform = Callable[[HostStep, Sequence[Array], Mapping[str, int]], tuple[list[Array], list[int]]]
+Shaped = tuple[Tensor, tuple[int, ...]]
 
 
-class _Observer:
-    """Checks the numbers that a tensor tells the plan, and binds those that are new sizes."""
+def _pattern(expected: Iterable[Dim]) -> list[Any]:
+    """A number for each value that must be that, and a name for each that is a size."""
+    return [x if (atom := sym.as_atom(x)) is None else atom.name for x in expected]
 
-    def __init__(self, tensor: Tensor) -> None:
-        atoms = (sym.as_atom(unknown.expected) for unknown in tensor.unknowns)
-        self._rules = [(u.name, u.expected if atom is None else atom.name) for u, atom in zip(tensor.unknowns, atoms)]
 
-    def accepts(self, values: Sequence[int], sizes: dict[str, int]) -> bool:
-        if len(values) != len(self._rules):
+def _matches(pattern: Sequence[Any], values: Sequence[int], sizes: dict[str, int]) -> bool:
+    """Check numbers against a pattern, and bind the sizes that are new."""
+    for expected, value in zip(pattern, values):
+        if value != expected and not (
+            isinstance(expected, str) and sizes.setdefault(expected, value) == value and 1 <= value <= sym.MAX_SIZE
+        ):
             return False
-        for (_, expected), value in zip(self._rules, values):
-            if isinstance(expected, str):
-                if sizes.setdefault(expected, value) != value or not 1 <= value <= sym.MAX_SIZE:
-                    return False
-            elif value != expected:
-                return False
-        return True
+    return len(values) == len(pattern)
+
+
+def _structure(values: Mapping[str, Nested[Any]]) -> list[tuple[str, int | bool]]:
+    return [(name, len(x) + 2 if isinstance(x, list) else x is None) for name, x in values.items()]
 
 
 class Replay:
@@ -44,10 +48,13 @@ class Replay:
 
     def __init__(self, context: Context, plan: Plan, upload_weights: Callable[[], Mapping[int, Lease]]) -> None:
         self.context, self.plan = context, plan
-        yields = [[stage.fetch] if stage.fetch else plan.outputs or () for stage in plan.stages]
-        self._stages = [BoundStage(context, stage, own, plan.page_bytes) for stage, own in zip(plan.stages, yields)]
-        self._inputs = list(map(_Observer, plan.inputs))
-        self._fetches = [stage.fetch and _Observer(stage.fetch) for stage in plan.stages]
+        self._inputs, self._outputs = leaves(plan.inputs.values()), leaves(plan.outputs or ())
+        self._structure, self._shapes = _structure(plan.inputs), [_pattern(tensor.shape) for tensor in self._inputs]
+        self._reports = [_pattern(stage.host.expected if stage.host else ()) for stage in plan.stages]
+        self._stages = [
+            BoundStage(context, stage, stage.host.args if stage.host else self._outputs, plan.page_bytes)
+            for stage in plan.stages
+        ]
         self._used = {bound.slot for stage in plan.stages for d in stage.dispatches for bound in d.bindings}
         self._buffers: list[Any] = [None] * plan.slots
         self._leases: dict[int, Lease] = {}  # what the runs have needed
@@ -63,34 +70,39 @@ class Replay:
 
     def run(
         self,
-        feeds: Sequence[Array],
+        feeds: Mapping[str, Nested[Array]],
         wanted: Mapping[int, bool],
-        hints: dict[str, int],
+        reported: dict[str, int],
+        perform: Perform,
         timings: Timings | None = None,
-    ) -> dict[int, Array] | None:
+    ) -> dict[int, Nested[Array]] | None:
         """The outputs that `wanted` lists by number, on the device where it says True.
 
-        None if this run needs another plan. `hints` has then gained the values that were fetched.
+        None if this run needs another plan. `reported` has then gained what the host steps found.
         """
         sizes: dict[str, int] = {}
-        if not all(observer.accepts(feed.shape, sizes) for observer, feed in zip(self._inputs, feeds)):
+        arrays = leaves(feeds.values())
+        if _structure(feeds) != self._structure or not all(
+            _matches(pattern, array.shape, sizes) for pattern, array in zip(self._shapes, arrays)
+        ):
             return None
-        fed = {tensor.slot: feed for tensor, feed in zip(self.plan.inputs, feeds)}
-        for number, stage in enumerate(self._stages):
+        arriving = {tensor.slot: array for tensor, array in zip(self._inputs, arrays)}
+        given: dict[int, Array] = {}  # by slot, the values that no kernel wrote
+        for stage, report in zip(self._stages, self._reports):
             sized = stage.sized(sizes)
             if sized is None:
                 return None
-            if number == 0:
-                self._feed(fed)
+            self._feed(arriving, first=stage is self._stages[0])
+            given |= arriving
             self._dispatch(stage, sized, timings)
-            fetch, observer = stage.stage.fetch, self._fetches[number]
-            if fetch is not None and observer is not None:
-                values = self._fetch(fetch, sized.shapes[0], fed.get(fetch.slot))
-                hints.update(zip((unknown.name for unknown in fetch.unknowns), values))
-                if not observer.accepts(values, sizes):
+            if (step := stage.stage.host) is not None:
+                results, numbers = perform(step, self._arguments(step, sized, given), sizes)
+                reported.update((number_name(step.name, k), number) for k, number in enumerate(numbers))
+                if not _matches(report, numbers, sizes):
                     return None
+                arriving = {tensor.slot: array for tensor, array in zip(step.results, results)}
         assert sized is not None
-        return None if self.plan.outputs is None else self._collect(self.plan.outputs, sized.shapes, wanted)
+        return None if self.plan.outputs is None else self._collect(self.plan.outputs, sized, wanted, given)
 
     def _place(self, slot: int, buffer: Buffer) -> None:
         if self._buffers[slot] is not buffer:
@@ -108,17 +120,18 @@ class Replay:
                 lease = leases[slot] = pool.acquire(nbytes)
             self._place(slot, lease.buffer)
 
-    def _feed(self, fed: Mapping[int, Array]) -> None:
-        if self._status_may_be_set:
-            self.context.recorder.write(self._buffers[STATUS_SLOT], bytes(4))
-        self._status_may_be_set = bool(self.plan.errors)
-        on_host = {slot: dtypes.pack(x) for slot, x in fed.items() if isinstance(x, np.ndarray) and slot in self._used}
-        self._reserve((slot, data.size) for slot, data in on_host.items())
-        for slot, feed in fed.items():
-            if isinstance(feed, DeviceTensor):
-                self._place(slot, feed.lease.buffer)
-            elif slot in on_host:
-                self.context.transfers.upload(on_host[slot], self._buffers[slot])
+    def _feed(self, arriving: Mapping[int, Array], first: bool) -> None:
+        if first:
+            if self._status_may_be_set:
+                self.context.recorder.write(self._buffers[STATUS_SLOT], bytes(4))
+            self._status_may_be_set = bool(self.plan.errors)
+        for slot, array in arriving.items():
+            if isinstance(array, DeviceTensor):
+                self._place(slot, array.lease.buffer)
+            elif slot in self._used:
+                data = dtypes.pack(array)
+                self._reserve([(slot, data.size)])
+                self.context.transfers.upload(data, self._buffers[slot])
 
     def _dispatch(self, stage: BoundStage, sized: Sized, timings: Timings | None) -> None:
         self._reserve(sized.needs)
@@ -129,7 +142,8 @@ class Replay:
             dispatches = (stage.stage.dispatches[number] for number, _, _ in sized.active)
             timings.extend(zip(dispatches, dispatch_timed(self.context, calls)))
 
-    def _download(self, tensors: Sequence[tuple[Tensor, tuple[int, ...]]]) -> list[np.ndarray]:
+    def _download(self, tensors: Sequence[Shaped]) -> list[np.ndarray]:
+        """This waits for the GPU, and raises if a shader has reported an error."""
         sources = [(self._buffers[tensor.slot], dtypes.nbytes(tensor.dtype, shape)) for tensor, shape in tensors]
         status = [(self._buffers[STATUS_SLOT], 4)] * bool(self.plan.errors)
         results = self.context.transfers.download(sources + status)
@@ -137,19 +151,39 @@ class Replay:
             raise index_error(self.plan.errors[code - 1])
         return [dtypes.unpack(data, tensor.dtype, shape) for (tensor, shape), data in zip(tensors, results)]
 
-    def _fetch(self, tensor: Tensor, shape: tuple[int, ...], feed: Array | None) -> list[int]:
-        array = feed if isinstance(feed, np.ndarray) else self._download([(tensor, shape)])[0]
-        numeric = dtypes.kind(array.dtype) in "iu"
-        return (array if numeric else array.view(f"u{array.itemsize}")).reshape(-1).tolist()
+    def _lease(self, slot: int) -> Lease:
+        """An empty tensor has none."""
+        return self._leases.get(slot) or self.context.storage.acquire(0)
+
+    def _arguments(self, step: HostStep, sized: Sized, given: Mapping[int, Array]) -> list[Array]:
+        shaped = list(zip(step.args, sized.shapes))
+        written = [(tensor, shape) for tensor, shape in shaped if tensor.slot not in given]
+        values: Iterable[Array] = ()
+        if isinstance(step.task, Repeat):
+            self._download([])
+            values = [DeviceTensor(self.context, self._lease(t.slot), t.dtype, shape) for t, shape in written]
+        elif written or any(isinstance(given[tensor.slot], DeviceTensor) for tensor in step.args):
+            values = self._download(written)
+        found = iter(values)
+        return [given[t.slot].reshape(shape) if t.slot in given else next(found) for t, shape in shaped]
 
     def _collect(
-        self, outputs: Sequence[Tensor], shapes: Sequence[tuple[int, ...]], wanted: Mapping[int, bool]
-    ) -> dict[int, Array]:
-        to_host = [number for number, on_device in wanted.items() if not on_device]
-        results: dict[int, Array] = dict(zip(to_host, self._download([(outputs[k], shapes[k]) for k in to_host])))
+        self, outputs: Sequence[Nested[Tensor]], sized: Sized, wanted: Mapping[int, bool], given: Mapping[int, Array]
+    ) -> dict[int, Nested[Array]]:
+        shapes = dict(zip(self._outputs, sized.shapes))
+        to_read = leaves(outputs[number] for number, on_device in wanted.items() if not on_device)
+        to_read = [tensor for tensor in to_read if tensor.slot not in given]
+        read = dict(zip(to_read, self._download([(tensor, shapes[tensor]) for tensor in to_read])))
         self._status_may_be_set = False
-        for number in wanted.keys() - results.keys():
+
+        def result(tensor: Tensor) -> Array:
+            if tensor.slot in given:  # a type that only the host has
+                return to_host(given[tensor.slot]).reshape(shapes[tensor]).copy()
+            if tensor in read:
+                return read[tensor]
             # The tensor takes the buffer with it, and the next run gets another from the pool.
-            lease = self._leases.pop(outputs[number].slot, None) or self.context.storage.acquire(0)
-            results[number] = DeviceTensor(self.context, lease, outputs[number].dtype, shapes[number])
-        return results
+            lease = self._lease(tensor.slot)
+            self._leases.pop(tensor.slot, None)
+            return DeviceTensor(self.context, lease, tensor.dtype, shapes[tensor])
+
+        return {number: map_nested(result, outputs[number]) for number in wanted}

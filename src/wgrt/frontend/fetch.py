@@ -6,64 +6,99 @@ them back, and they are sizes from then on.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from wgrt import errors
 from wgrt.frontend.registry import require
+from wgrt.frontend.tensors import dtype_of
 from wgrt.frontend.value import Value
 from wgrt.ir import dtypes, fold, graph, guards
 from wgrt.ir import symbolic as sym
 from wgrt.ir.evaluate import evaluate
 from wgrt.ir.graph import Node
-from wgrt.ir.program import Fetch, Unknown
+from wgrt.ir.program import Fetch, Pause, Repeat, Seed, number_name
 from wgrt.ir.symbolic import Dim
 
 MAX_FETCHED = 1 << 16  # elements of one tensor
 
 
 @dataclass
-class Fetches:
+class Pauses:
     assumptions: guards.Assumptions
-    made: dict[Node, Fetch] = field(default_factory=dict)
+    made: dict[Hashable, Pause] = field(default_factory=dict)
     place: str = ""  # names the node being lowered, the same way each time that the model is compiled
-    count: int = 0  # of the values that it has asked for
+    count: int = 0  # of the pauses that it has asked for
 
-    def unknowns(self, node: Node, guess: int | None = None) -> list[Dim]:
+    def next_name(self) -> str:
         self.count += 1
+        return f"{self.place}.{self.count}"
+
+    def fetch(self, node: Node, guess: int | None = None) -> list[Dim]:
+        name = self.next_name()
         if node not in self.made:
             length = guards.pin(node.size)
             if length > MAX_FETCHED:
                 raise errors.NotImplemented(f"{length} values decide a shape, and the limit is {MAX_FETCHED}")
-            names = [f"{self.place}.{self.count}.{k}" for k in range(length)]
-            literal = dtypes.kind(node.dtype) in "fb"
-            self.made[node] = Fetch(node, tuple(unknown(name, self.assumptions, literal, guess) for name in names))
-        return [element.expected for element in self.made[node].elements]
+            names, literal = [number_name(name, k) for k in range(length)], dtypes.kind(node.dtype) in "fb"
+            self.assumptions.guessed |= not all(name in self.assumptions.hints for name in names)
+            expected = tuple(unknown(name, self.assumptions, literal, guess) for name in names)
+            self.made[node] = Pause(name, graph.current_origin(), Fetch(), (node,), (), expected)
+        return list(self.made[node].expected)
 
 
-def unknown(name: str, assumptions: guards.Assumptions, literal: bool = False, guess: int | None = None) -> Unknown:
+def unknown(name: str, assumptions: guards.Assumptions, literal: bool = False, guess: int | None = None) -> Dim:
     """A new size, unless the run has shown a value that a size cannot take, which is then baked in."""
     hint = assumptions.hints.get(name, guess)
-    assumptions.guessed |= name not in assumptions.hints and guess is not None
-    baked = hint is not None and (literal or not 1 <= hint <= sym.MAX_SIZE)
-    return Unknown(name, hint if baked and hint is not None else sym.size(name))
+    return hint if hint is not None and (literal or not 1 <= hint <= sym.MAX_SIZE) else sym.size(name)
 
 
-_current: ContextVar[Fetches] = ContextVar("fetches")
+def arrived(node: graph.Input) -> Value:
+    return Value(fold.finish(node) if node.size == 0 else node)
+
+
+_current: ContextVar[Pauses] = ContextVar("pauses")
 
 
 @contextmanager
-def recording(fetches: Fetches) -> Iterator[None]:
-    token = _current.set(fetches)
+def recording(pauses: Pauses) -> Iterator[None]:
+    token = _current.set(pauses)
     try:
         yield
     finally:
         _current.reset(token)
+
+
+def run_seed() -> Value:
+    """An int32 that is new in each run."""
+    seed = Pause("seed", graph.current_origin(), Seed(), results=(graph.Input((), dtypes.I32, (), ""),))
+    return Value(_current.get().made.setdefault("seed", seed).results[0])
+
+
+def repeat(task: Repeat, args: Sequence[Value]) -> list[Value]:
+    """The results of a loop. Their types and ranks are learnt from its first run."""
+    pauses = _current.get()
+    name, hints = pauses.next_name(), pauses.assumptions.hints
+    pause = pauses.made[name] = Pause(name, graph.current_origin(), task, tuple(arg.node for arg in args))
+    expected: list[Dim] = []
+
+    def reported(literal: bool) -> Any:
+        if number_name(name, len(expected)) not in hints:
+            raise guards.NeedsHints
+        expected.append(unknown(number_name(name, len(expected)), pauses.assumptions, literal))
+        return expected[-1]
+
+    results = []
+    for _ in task.body.body.outputs[1:]:
+        dtype, rank = dtype_of(reported(literal=True)), reported(literal=True)
+        results.append(graph.Input(tuple(reported(literal=False) for _ in range(rank)), dtype, (), ""))
+    pauses.made[name] = replace(pause, results=tuple(results), expected=tuple(expected))
+    return list(map(arrived, results))
 
 
 def _known(node: Node) -> np.ndarray | None:
@@ -86,7 +121,7 @@ def dims(value: Value) -> list[Dim]:
     """The elements of an integer tensor."""
     require(dtypes.kind(value.dtype) in "iu", f"sizes and axes must be integers, not {value.dtype}")
     known = _known(value.node)
-    return _current.get().unknowns(value.node) if known is None else known.reshape(-1).tolist()
+    return _current.get().fetch(value.node) if known is None else known.reshape(-1).tolist()
 
 
 def ints(value: Value) -> list[int]:
@@ -100,16 +135,16 @@ def numbers(value: Value) -> list[Any]:
         return ints(value)
     known = _known(value.node)
     if known is None:
-        words = [guards.pin(x) for x in _current.get().unknowns(value.node)]
+        words = [guards.pin(x) for x in _current.get().fetch(value.node)]
         known = np.array(words, f"u{value.dtype.itemsize}").view(value.dtype)
     return known.reshape(-1).tolist()
 
 
-def condition(value: Value) -> bool:
+def condition(value: Value, guess: int | None = 1) -> bool:
     """Which way a branch goes. The plan holds only that branch."""
     require(value.dtype == dtypes.BOOL and guards.same(value.size, 1), "the condition must be one bool")
     known = _known(value.node)
-    return bool(_current.get().unknowns(value.node, guess=1)[0] if known is None else known.item())
+    return bool(guards.pin(_current.get().fetch(value.node, guess)[0]) if known is None else known.item())
 
 
 def scalar(values: list[Any], name: str) -> Any:

@@ -1,145 +1,153 @@
-"""Lower a model to a program, one operator at a time. Functions and the branch that an If takes are inlined."""
+"""Lower a model to a program, one operator at a time. Functions and subgraphs are inlined."""
 
 from __future__ import annotations
 
-from collections import ChainMap
-from collections.abc import Callable, Mapping, MutableMapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
+from dataclasses import replace
+from itertools import count
 from typing import Any
 
 from wgrt import errors
 from wgrt.frontend import fetch, functions, registry
 from wgrt.frontend import ops as _  # noqa: F401 (fills the registry)
+from wgrt.frontend.containers import Absent, Anything, Subgraph, Tensors
 from wgrt.frontend.model import Body, Declared, Model, Operation, Reference
 from wgrt.frontend.value import Value
-from wgrt.ir import fold, graph, guards
-from wgrt.ir.program import Program, Unknown
+from wgrt.ir import graph, guards
+from wgrt.ir.program import Nested, Program, map_nested, number_name
+from wgrt.ir.symbolic import Dim
 
 MAX_NESTING = 64  # of subgraphs and functions
+MAX_OPERATIONS = 1_000_000  # with every function and unrolled loop written out
 
-Scope = MutableMapping[str, Value | None]
-Subgraph = Callable[..., list[Value]]  # how an operator receives a graph attribute
+Shapes = Mapping[str, Nested[tuple[int, ...]]]
+_TAKE_CONTAINERS = ("Identity", "Loop", "ConcatFromSequence", "Sequence", "Optional")
 
 
-def lower(model: Model, shapes: Mapping[str, tuple[int, ...]] | None, assumptions: guards.Assumptions) -> Program:
+def lower(model: Model, shapes: Shapes | None, assumptions: guards.Assumptions) -> Program:
     """`shapes` are those of a run's inputs, or None at load. Raises NeedsHints if no progress can be made."""
     body = model.body
     fed = [v for v in body.inputs if (v.name not in body.initializers if shapes is None else v.name in shapes)]
     inputs = _inputs(fed, shapes, assumptions)
-    scope: Scope = {node.name: Value(fold.finish(node) if node.size == 0 else node) for node in inputs}
-    fetches = fetch.Fetches(assumptions)
+    scope: dict[str, Any] = {declared.name: Absent() for declared in body.inputs if declared.optional}
+    scope.update((name, _wrapped(value)) for name, value in inputs.items())
+    pauses = fetch.Pauses(assumptions)
+    outputs = None
     try:
-        with fetch.recording(fetches):
-            results = _Lowering(model, fetches).run(body, scope, {}, "n", 0)
-        outputs = {declared.name: value.node for declared, value in zip(body.outputs, results)}
+        with fetch.recording(pauses):
+            outputs = list(map(_unwrapped, _Lowering(model, pauses).run(body, scope, "n", 0)))
     except (guards.NeedsHints, guards.ShapeError) as error:
         if isinstance(error, guards.ShapeError) and not assumptions.guessed:
             raise
         if shapes is None:
             raise guards.NeedsHints from None
-        outputs = None
-    return Program(inputs, tuple(fetches.made.values()), outputs)
+    return Program(inputs, tuple(pauses.made.values()), outputs)
 
 
-def size_name(position: int, axis: int) -> str:
-    return f"in{position}_{axis}"
+def _wrapped(value: Nested[graph.Input]) -> Anything:
+    wrapped = map_nested(fetch.arrived, value)
+    return Absent() if wrapped is None else Tensors(tuple(wrapped)) if isinstance(wrapped, list) else wrapped
+
+
+def _unwrapped(value: Anything) -> Nested[graph.Node]:
+    if isinstance(value, Tensors):
+        return [item.node for item in value.items]
+    return value.node if isinstance(value, Value) else None
 
 
 def _inputs(
-    fed: Sequence[Declared], shapes: Mapping[str, tuple[int, ...]] | None, assumptions: guards.Assumptions
-) -> dict[graph.Input, tuple[Unknown, ...]]:
-    inputs = {}
-    named: dict[tuple[str, int | None], Unknown] = {}
-    for position, declared in enumerate(fed):
-        if declared.shape is None and shapes is None:
-            raise guards.NeedsHints
-        assert declared.dtype is not None
-        actual = None if shapes is None else shapes[declared.name]
-        unknowns = []
-        for axis, dim in enumerate([None] * len(actual or ()) if declared.shape is None else declared.shape):
-            name = size_name(position, axis)
-            if actual is not None:
-                assumptions.hints[name] = actual[axis]
-            expected = dim if isinstance(dim, int) else fetch.unknown(name, assumptions).expected
-            if isinstance(dim, str):  # dimensions of one name share a size, in the runs in which they are equal
-                expected = named.setdefault((dim, actual and actual[axis]), Unknown(name, expected)).expected  # type: ignore[arg-type]
-            unknowns.append(Unknown(name, expected))
+    fed: Sequence[Declared], shapes: Shapes | None, assumptions: guards.Assumptions
+) -> dict[str, Nested[graph.Input]]:
+    named: dict[tuple[str, int | None], Dim] = {}
+    numbers = count()
+
+    def tensor(declared: Declared, actual: tuple[int, ...] | None) -> graph.Input:
+        prefix, dims = f"in{next(numbers)}", declared.shape
+        if actual is not None and (dims is None or len(dims) != len(actual)):
+            dims = (None,) * len(actual)
+        assert dims is not None and declared.dtype is not None
+        shape = []
+        for axis, dim in enumerate(dims):
+            name, value = number_name(prefix, axis), None if actual is None else actual[axis]
+            assumptions.hints.update({} if value is None else {name: value})
+            own = dim if isinstance(dim, int) and value in (None, dim) else fetch.unknown(name, assumptions)
+            # Dimensions of one name share a size, in the runs in which they are equal.
+            shape.append(named.setdefault((dim, value), own) if isinstance(dim, str) else own)
         with graph.originating(f"input {declared.name!r}"):
-            node = graph.Input(tuple(u.expected for u in unknowns), declared.dtype, (), declared.name)
-        inputs[node] = tuple(unknowns)
-    return inputs
+            return graph.Input(tuple(shape), declared.dtype, (), declared.name)
+
+    if shapes is not None:
+        return {v.name: map_nested(lambda shape: tensor(v, shape), shapes[v.name]) for v in fed}  # noqa: B023
+    if any(declared.shape is None or declared.sequence or declared.optional for declared in fed):
+        raise guards.NeedsHints
+    return {declared.name: tensor(declared, None) for declared in fed}
 
 
 class _Lowering:
-    def __init__(self, model: Model, fetches: fetch.Fetches) -> None:
-        self.model, self.fetches = model, fetches
+    def __init__(self, model: Model, pauses: fetch.Pauses) -> None:
+        self.model, self.pauses, self.operations = model, pauses, 0
 
-    def run(self, body: Body, scope: Scope, given: Mapping[str, Any], place: str, depth: int) -> list[Value]:
-        """`given` are the attributes of the function call that the body belongs to."""
-        if depth > MAX_NESTING:
-            raise errors.InvalidGraph(f"graphs and functions are nested more than {MAX_NESTING} deep")
-        own = scope.maps[0] if isinstance(scope, ChainMap) else scope
-        own.update({name: Value(node) for name, node in body.initializers.items() if name not in own})
+    def run(self, body: Body, scope: dict[str, Any], place: str, depth: int) -> list[Anything]:
+        self.operations += len(body.operations)
+        if depth > MAX_NESTING or self.operations > MAX_OPERATIONS:
+            raise errors.InvalidGraph(
+                f"graphs and functions nest more than {MAX_NESTING} deep, or expand past {MAX_OPERATIONS:,} nodes"
+            )
+        scope = {name: Value(node) for name, node in body.initializers.items()} | scope
         for number, operation in enumerate(body.operations):
-            inputs = [scope[name] if name else None for name in operation.inputs]
             try:
                 # The steps of a function keep the name of the node that calls it.
                 with nullcontext() if "f" in place else graph.originating(operation.label):
-                    results = self._apply(operation, inputs, scope, given, f"{place}{number}", depth)
+                    results = self._apply(operation, scope, body.given, f"{place}{number}", depth)
                 missing = [name for name in operation.outputs[len(results) :] if name]
                 if missing:
                     raise errors.NotImplemented(f"its output {missing[0]!r} is not supported")
             except errors.Error as error:
                 raise type(error)(f"{operation.label}: {str(error).rstrip('.')}.") from None
             scope.update((name, value) for name, value in zip(operation.outputs, results) if name)
-        return [scope[declared.name] for declared in body.outputs]  # type: ignore[misc]
+        return [scope[declared.name] for declared in body.outputs]
 
     def _apply(
-        self,
-        operation: Operation,
-        inputs: list[Value | None],
-        scope: Scope,
-        given: Mapping[str, Any],
-        place: str,
-        depth: int,
-    ) -> Sequence[Value]:
+        self, operation: Operation, scope: Mapping[str, Any], given: Mapping[str, Any], place: str, depth: int
+    ) -> Sequence[Anything]:
+        inputs = [scope[name] if name else None for name in operation.inputs]
+        while inputs and inputs[-1] is None:
+            inputs.pop()
         attributes = {
             name: given[value.name] if isinstance(value, Reference) else value
             for name, value in operation.attributes.items()
             if not isinstance(value, Reference) or value.name in given
         }
-        while inputs and inputs[-1] is None:
-            inputs.pop()
         opset = self.model.opsets.get(operation.domain, 1)
-        local = self.model.functions.get((operation.domain, operation.op_type))
+        function = self.model.functions.get((operation.domain, operation.op_type))
         operator = registry.find(operation.domain, operation.op_type, opset)
+        if function is None and not operation.op_type.startswith(_TAKE_CONTAINERS):
+            registry.require(all(x is None or isinstance(x, Value) for x in inputs), "its inputs must be tensors")
         if operator is None:
-            body = local or functions.standard(operation, attributes, inputs, opset)
-            arguments: Scope = dict.fromkeys(declared.name for declared in body.inputs)
+            body = function or functions.standard(operation, attributes, inputs, opset)
+            arguments = dict.fromkeys(declared.name for declared in body.inputs)
             arguments.update(zip(arguments, inputs))
-            return self.run(body, arguments, body.defaults | attributes, f"{place}f", depth + 1)
+            return self.run(replace(body, given=body.given | attributes), arguments, f"{place}f", depth + 1)
         for name, value in attributes.items():
             if isinstance(value, graph.Node):
                 attributes[name] = Value(value)
             elif isinstance(value, Body):
-                attributes[name] = self._subgraph(value, scope, given, f"{place}{name[0]}", depth + 1)
+                attributes[name] = self._subgraph(replace(value, given=dict(given)), scope, place + name[0], depth + 1)
         context = {"opset": opset, "outputs": len(operation.outputs)}
         attributes |= {name: value for name, value in context.items() if name in operator.signature.parameters}
-        self.fetches.place, self.fetches.count = place, 0
+        self.pauses.place, self.pauses.count = place, 0
         results = operator.lower(*inputs, **attributes)
-        return [results] if isinstance(results, Value) else results
+        return results if isinstance(results, list | tuple) else [results]
 
-    def _subgraph(self, body: Body, outer: Scope, given: Mapping[str, Any], place: str, depth: int) -> Subgraph:
-        calls = 0
+    def _subgraph(self, body: Body, outer: Mapping[str, Any], place: str, depth: int) -> Subgraph:
+        calls = count()
 
-        def call(*arguments: Value) -> list[Value]:
-            nonlocal calls
-            calls += 1
-            registry.require(len(arguments) == len(body.inputs), f"its graph takes {len(body.inputs)} inputs")
-            own: Scope = {declared.name: value for declared, value in zip(body.inputs, arguments)}
-            before = self.fetches.place, self.fetches.count
-            results = self.run(body, ChainMap(own, outer), given, f"{place}{calls}_", depth)
-            self.fetches.place, self.fetches.count = before
+        def inline(body: Body, scope: dict[str, Anything]) -> list[Anything]:
+            registry.require(all(v.name in scope for v in body.inputs), "its graph takes more inputs than it is given")
+            before = self.pauses.place, self.pauses.count
+            results = self.run(body, scope, f"{place}{next(calls)}_", depth)
+            self.pauses.place, self.pauses.count = before
             return results
 
-        return call
+        return Subgraph(body, {name: outer[name] for name in sorted(body.captured)}, self.model, inline)

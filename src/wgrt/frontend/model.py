@@ -27,6 +27,12 @@ class Declared:
     name: str
     dtype: np.dtype | None
     shape: tuple[int | str | None, ...] | None
+    sequence: bool = False  # of such tensors
+    optional: bool = False
+
+    def without_trips(self) -> tuple[int, ...]:
+        """The shape that a loop's scanned output has after no trips."""
+        return (0, *(dim if isinstance(dim, int) else 0 for dim in self.shape or ()))
 
 
 @dataclass(frozen=True)
@@ -58,7 +64,7 @@ class Body:
     initializers: dict[str, Node]
     operations: tuple[Operation, ...]  # in an order in which they can run
     captured: frozenset[str]  # the names that it reads from the enclosing graphs
-    defaults: dict[str, Any] = field(default_factory=dict)  # of a function's attributes
+    given: dict[str, Any] = field(default_factory=dict)  # the attributes of the function that it is, or lies in
 
 
 @dataclass(frozen=True)
@@ -126,12 +132,15 @@ def _op_type(name: str, overload: str) -> str:
 
 
 def _declared(info: onnx.ValueInfoProto) -> Declared:
-    tensor = info.type.tensor_type
+    optional = info.type.HasField("optional_type")
+    inner = info.type.optional_type.elem_type if optional else info.type
+    sequence = inner.HasField("sequence_type")
+    tensor = (inner.sequence_type.elem_type if sequence else inner).tensor_type
     dims = (
         d.dim_value if d.HasField("dim_value") and d.dim_value >= 0 else d.dim_param or None for d in tensor.shape.dim
     )
     dtype = dtype_of(tensor.elem_type) if tensor.elem_type else None
-    return Declared(info.name, dtype, tuple(dims) if tensor.HasField("shape") else None)
+    return Declared(info.name, dtype, tuple(dims) if tensor.HasField("shape") else None, sequence, optional)
 
 
 def _graph(graph: onnx.GraphProto, reader: TensorReader) -> Body:
@@ -145,7 +154,7 @@ def read_function(function: onnx.FunctionProto, reader: TensorReader) -> Body:
         tuple(Declared(name, None, None) for name in names) for names in (function.input, function.output)
     )
     body = _body(inputs, outputs, {}, [_operation(node, reader) for node in function.node])
-    body.defaults.update((attribute.name, read_attribute(attribute, reader)) for attribute in function.attribute_proto)
+    body.given.update((attribute.name, read_attribute(attribute, reader)) for attribute in function.attribute_proto)
     return body
 
 

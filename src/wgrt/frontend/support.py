@@ -43,7 +43,7 @@ def check(model: Model) -> None:
         raise errors.NotImplemented("\n".join(["wgrt cannot run these operators:", *lines]))
     for declared in model.body.inputs:
         if declared.dtype is None:
-            raise errors.NotImplemented(f"Input {declared.name!r} is not a tensor.")
+            raise errors.NotImplemented(f"Input {declared.name!r} is not a tensor or a sequence of tensors.")
     for arguments in checks:
         _check_call(*arguments)
 

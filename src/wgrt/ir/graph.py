@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, fields, replace
 from functools import cache, lru_cache
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -31,6 +31,10 @@ def originating(label: str) -> Iterator[None]:
         yield
     finally:
         _origin.reset(token)
+
+
+def current_origin() -> str:
+    return _origin.get()
 
 
 @dataclass(eq=False, repr=False)
@@ -161,6 +165,8 @@ class Standalone(Call):
 
     A subclass brings its own meaning, and registers its template with `kernels.registry.template`.
     """
+
+    reads_once: ClassVar[bool] = False  # whether its template loads each element of its arguments only once
 
     def meaning(self, *args: np.ndarray) -> np.ndarray:
         raise NotImplementedError

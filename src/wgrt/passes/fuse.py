@@ -167,7 +167,7 @@ class _Fuser:
         if isinstance(node, graph.Reduce):
             return _Site(site.root)
         if isinstance(node, graph.Standalone):
-            return _Site(site.root, path, repeated=True)
+            return _Site(site.root, path, repeated=not node.reads_once)
         if isinstance(node, graph.Attention):
             return _Site(site.root, path, repeated=number == 2, tiled=True)
         if isinstance(node, graph.MatMul):
@@ -183,7 +183,7 @@ def _stretches(node: Node) -> bool:
 
 
 def _work(node: graph.Map) -> int:
-    if node.op in ("erf", "tanh", "sin", "cos", "pow", "log", "atan", "rem"):
+    if node.op in ("erf", "tanh", "sin", "cos", "pow", "log", "atan", "rem", "log1p", "expm1", "div_exact"):
         return 2 * CHEAP
     wide = node.op != "check" and any(dtypes.bits(arg.dtype) == 64 for arg in node.args)
     return 0 if node.op == "convert" else 4 if wide or node.op in ("exp", "div", "sqrt") else 1
@@ -207,6 +207,7 @@ def _respect_limits(
         length[node] = 1 + sum(0 if arg in stored else length.get(arg, 0) for arg in set(node.args))
         reads[node] = sum(pages(arg) if arg in stored else reads.get(arg, 0) for arg in set(node.args))
         room = bindings - 1 - (pages(node) if node in stored else 1)  # less the result and the status word
+        room -= isinstance(node, graph.Standalone)  # and its scratch space
         while length[node] > MAX_INLINE or reads[node] > room:
             nodes, count = inline(node)
             length[node], reads[node] = len(nodes), count

@@ -9,19 +9,29 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from wgrt.ir.program import Unknown
+from wgrt.ir.program import Evaluate, Fetch, Nested, Repeat, Seed
 from wgrt.ir.symbolic import Dim, Shape
 
 STATUS_SLOT = 0  # one word, in which a shader leaves the code of an error
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Tensor:
-    name: str
     dtype: np.dtype
     shape: Shape
     slot: int
-    unknowns: tuple[Unknown, ...] = ()  # what it tells the plan: an input's dimensions, or a fetched tensor's values
+
+
+@dataclass(frozen=True, eq=False)
+class HostStep:
+    """An `ir.program.Pause` with its tensors in slots."""
+
+    name: str
+    origin: str
+    task: Fetch | Seed | Evaluate | Repeat
+    args: tuple[Tensor, ...]
+    results: tuple[Tensor, ...]
+    expected: tuple[Dim, ...]
 
 
 @dataclass(frozen=True)
@@ -58,13 +68,13 @@ class Stage:
     sizes: tuple[Dim, ...]
     needs: tuple[Need, ...]
     dispatches: tuple[Dispatch, ...]
-    fetch: Tensor | None  # read back before the next stage
+    host: HostStep | None  # what comes before the next stage
 
 
 @dataclass(frozen=True)
 class Plan:
-    inputs: tuple[Tensor, ...]
-    outputs: tuple[Tensor, ...] | None  # None if the plan only fetches what compiling needs to go on
+    inputs: dict[str, Nested[Tensor]]  # their shapes bind the sizes: each dimension is a number or a single size
+    outputs: list[Nested[Tensor]] | None  # None if the plan only finds out what compiling needs to go on
     stages: tuple[Stage, ...]
     slots: int
     page_bytes: int

@@ -10,10 +10,10 @@ from wgrt.ir import symbolic as sym
 from wgrt.ir.graph import Node
 from wgrt.ir.guards import Assumptions
 from wgrt.ir.kernel import Kernel
-from wgrt.ir.program import Program
+from wgrt.ir.program import Program, leaves, map_nested
 from wgrt.ir.symbolic import Dim
 from wgrt.kernels import select
-from wgrt.plan.data import STATUS_SLOT, Bound, Dispatch, Need, Plan, Stage, Tensor
+from wgrt.plan.data import STATUS_SLOT, Bound, Dispatch, HostStep, Need, Plan, Stage, Tensor
 from wgrt.plan.memory import Life, share_buffers
 from wgrt.wgsl.capabilities import Capabilities
 from wgrt.wgsl.shader import STATUS, Launch, Target
@@ -22,7 +22,7 @@ Work = list[tuple[Kernel, list[Launch]]]
 
 
 def stored_roots(program: Program) -> list[Node]:
-    """The tensors that hold the program's fetches and outputs, and that a kernel must write."""
+    """The tensors that hold the program's roots, and that a kernel must write."""
     bases = dict.fromkeys(map(views.without_reshape, program.roots()))
     return [node for node in bases if not isinstance(node, graph.Input) and node.size != 0]
 
@@ -32,29 +32,33 @@ def schedule(
 ) -> tuple[Plan, dict[int, Node]]:
     """The plan, and the constant that each of its weight slots holds."""
     errors: dict[str, int] = {}
-    targets = [Target(caps, errors=errors) for _ in range(len(program.fetches) + 1)]
+    targets = [Target(caps, errors=errors) for _ in range(len(program.pauses) + 1)]
     work = list(map(_write, _stages(program, kernels), targets))
     slots, weights = _assign_slots(program, work)
 
-    def tensor(name: str, node: Node, unknowns: tuple = ()) -> Tensor:
-        return Tensor(name, node.dtype, node.shape, slots[views.without_reshape(node)], unknowns)
+    def tensor(node: Node) -> Tensor:
+        return Tensor(node.dtype, node.shape, slots[views.without_reshape(node)])
 
-    fetches = [tensor("", fetch.tensor, fetch.elements) for fetch in program.fetches]
-    stages = [
-        Stage(guards, tuple(target.sizes), _needs(stage, slots), _dispatches(stage, slots), fetch)
-        for guards, target, stage, fetch in zip(_guards(program, assumptions), targets, work, [*fetches, None])
+    steps = [
+        HostStep(p.name, p.origin, p.task, tuple(map(tensor, p.args)), tuple(map(tensor, p.results)), p.expected)
+        for p in program.pauses
     ]
-    inputs = tuple(tensor(node.name, node, unknowns) for node, unknowns in program.inputs.items())
-    outputs = None if program.outputs is None else tuple(tensor(*item) for item in program.outputs.items())
+    stages = [
+        Stage(guards, tuple(target.sizes), _needs(stage, slots), _dispatches(stage, slots), step)
+        for guards, target, stage, step in zip(_guards(program, assumptions), targets, work, [*steps, None])
+    ]
+    inputs = {name: map_nested(tensor, value) for name, value in program.inputs.items()}
+    outputs = None if program.outputs is None else [map_nested(tensor, value) for value in program.outputs]
     return Plan(inputs, outputs, tuple(stages), max(slots.values()) + 1, caps.binding_bytes, tuple(errors)), weights
 
 
 def _stages(program: Program, kernels: Sequence[Kernel]) -> list[list[Kernel]]:
     """Each kernel runs as late as it can, by when the guards that it relies on have been checked."""
-    last = len(program.fetches)
+    last = len(program.pauses)
     due: dict[Node, int] = {}
-    for number, fetch in enumerate(program.fetches):
-        due.setdefault(views.without_reshape(fetch.tensor), number)
+    for number, pause in enumerate(program.pauses):
+        for arg in pause.args:
+            due.setdefault(views.without_reshape(arg), number)
     for kernel in reversed(kernels):
         for node in kernel.inputs:
             due[node] = min(due.get(node, last), due.get(kernel.root, last))
@@ -83,15 +87,18 @@ def _write(kernels: Sequence[Kernel], target: Target) -> Work:
 
 def _guards(program: Program, assumptions: Assumptions) -> list[tuple[Dim, ...]]:
     """Each guard is checked as soon as its sizes are known."""
-    known = {unknown.name: number + 1 for number, fetch in enumerate(program.fetches) for unknown in fetch.elements}
-    stages: list[list[Dim]] = [[] for _ in range(len(program.fetches) + 1)]
+    known = {
+        size: number + 1 for number, pause in enumerate(program.pauses) for size in map(sym.as_atom, pause.expected)
+    }
+    stages: list[list[Dim]] = [[] for _ in range(len(program.pauses) + 1)]
     for guard in assumptions.guards:
-        stages[max(known.get(atom.name, 0) for atom in sym.variables(guard))].append(guard)
+        stages[max(known.get(atom, 0) for atom in sym.variables(guard))].append(guard)
     return list(map(tuple, stages))
 
 
 def _assign_slots(program: Program, work: Sequence[Work]) -> tuple[dict[Node, int], dict[int, Node]]:
-    own = dict.fromkeys([STATUS, *program.inputs, *map(views.without_reshape, program.roots())])
+    arriving = [*leaves(program.inputs.values()), *(node for pause in program.pauses for node in pause.results)]
+    own = dict.fromkeys([STATUS, *arriving, *map(views.without_reshape, program.roots())])
     lives: dict[Node, Life] = {}
     born: dict[Node, int] = {}
     weights: dict[Node, None] = {}

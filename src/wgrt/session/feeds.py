@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from typing import Any
 
 import numpy as np
 
-from wgrt.device.context import Context, DeviceTensor
-from wgrt.device.replay import Array
+from wgrt.device.context import Array, Context, DeviceTensor
 from wgrt.errors import InvalidArgument
 from wgrt.frontend.model import Body, Declared
 from wgrt.frontend.tensors import type_name
+from wgrt.ir.program import Nested
 from wgrt.session.values import OrtValue, native
 
 
@@ -26,7 +26,9 @@ class NodeArg:
 
 def describe(declared: Declared) -> NodeArg:
     kind = "" if declared.dtype is None else type_name(declared.dtype)
-    return NodeArg(declared.name, kind, list(declared.shape or ()))
+    kind = f"seq({kind})" if declared.sequence else kind
+    shape = [] if declared.sequence else list(declared.shape or ())
+    return NodeArg(declared.name, f"optional({kind})" if declared.optional else kind, shape)
 
 
 def no_such(what: str, name: str, known: Iterable[str]) -> InvalidArgument:
@@ -45,27 +47,36 @@ class Signature:
         self.inputs = {declared.name: declared for declared in body.inputs}
         self.required = [name for name in self.inputs if name not in body.initializers]
         self.outputs = body.outputs
-        self._numbers = {name: k for k, name in enumerate(dict.fromkeys(declared.name for declared in body.outputs))}
+        self._numbers = {declared.name: number for number, declared in enumerate(body.outputs)}
 
     def check_input_name(self, name: str) -> None:
         if name not in self.inputs:
             raise no_such("input", name, self.required)
 
     def output_number(self, name: str) -> int:
-        """Its place among the plan's outputs, which list each name once."""
         if name not in self._numbers:
             raise no_such("output", name, self._numbers)
         return self._numbers[name]
 
-    def checked(self, feeds: Mapping[str, Any], context: Context) -> dict[str, Array]:
+    def checked(self, feeds: Mapping[str, Any], context: Context) -> dict[str, Nested[Array]]:
         """The feeds as tensors, in the model's order."""
         for name in feeds:
             self.check_input_name(name)
-        if missing := [name for name in self.required if name not in feeds]:
+        if missing := [name for name in self.required if name not in feeds and not self.inputs[name].optional]:
             raise InvalidArgument(f"The model needs inputs that were not given: {', '.join(map(repr, missing))}.")
         return {
-            name: _checked(declared, feeds[name], context) for name, declared in self.inputs.items() if name in feeds
+            name: _nested(declared, feeds[name], context) for name, declared in self.inputs.items() if name in feeds
         }
+
+
+def _nested(declared: Declared, feed: Any, context: Context) -> Nested[Array]:
+    if feed is None and declared.optional:
+        return None
+    if not declared.sequence:
+        return _checked(declared, feed, context)
+    if not isinstance(feed, list | tuple):
+        raise InvalidArgument(f"Input {declared.name!r} is a {type(feed).__name__}, but the model expects a list.")
+    return [_checked(replace(declared, shape=None), item, context) for item in feed]
 
 
 def _checked(declared: Declared, feed: Any, context: Context) -> Array:
@@ -74,12 +85,14 @@ def _checked(declared: Declared, feed: Any, context: Context) -> Array:
     array = feed._array if isinstance(feed, OrtValue) else feed
     if isinstance(array, DeviceTensor):
         array = array if array.context is context else array.read()
-    elif isinstance(array, list | tuple | int | float):
+    elif isinstance(array, list | tuple | int | float | str):
         array = _from_python(declared, array)
     elif hasattr(array, "__array__"):
         array = native(np.asarray(array))
     else:
         raise InvalidArgument(f"Input {name!r} is a {type(feed).__name__}, but the model expects an array.")
+    if declared.dtype.kind == "O" and isinstance(array, np.ndarray) and array.dtype.kind == "U":
+        array = array.astype(object)
     if array.dtype != declared.dtype:
         raise InvalidArgument(f"Input {name!r} has type {array.dtype}, but the model expects {declared.dtype}.")
     if expected == () and array.shape == (1,) and isinstance(array, np.ndarray):

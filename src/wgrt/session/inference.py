@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from wgrt.device.context import context
-from wgrt.device.replay import Array, Timings
+from wgrt.device.replay import Timings
 from wgrt.errors import InvalidArgument
 from wgrt.frontend import support
 from wgrt.frontend.model import load
@@ -62,6 +62,10 @@ class InferenceSession:
     def get_session_options(self) -> SessionOptions:
         return self._sess_options
 
+    def get_host_steps(self) -> list[str]:
+        """Each node for which the host has work in the middle of a run, and why, in the plans compiled so far."""
+        return self._plans.host_steps()
+
     def disable_fallback(self) -> None:
         """There is no other provider to fall back to."""
 
@@ -112,7 +116,7 @@ class InferenceSession:
 
     def _run(
         self, wanted: Sequence[tuple[str, bool]], feeds: Mapping[str, Any], timings: Timings | None = None
-    ) -> list[Array]:
+    ) -> list[Any]:
         """`wanted` holds each output's name, and whether it stays on the device."""
         numbers = [(self._signature.output_number(name), place) for name, place in wanted]
         results = self._plans.run(self._signature.checked(feeds, self._context), dict(numbers), timings)

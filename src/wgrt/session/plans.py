@@ -2,38 +2,50 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from weakref import WeakValueDictionary
+import random
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+from weakref import WeakKeyDictionary, WeakValueDictionary
+
+import numpy as np
+from onnx import helper
 
 from wgrt import errors
-from wgrt.device.context import Context
+from wgrt.device.context import Array, Context, to_host
 from wgrt.device.pool import Lease
-from wgrt.device.replay import Array, Replay, Timings
+from wgrt.device.replay import Replay, Timings
+from wgrt.frontend.lower import Shapes
 from wgrt.frontend.model import Model
 from wgrt.ir import dtypes, guards
 from wgrt.ir.evaluate import evaluate
 from wgrt.ir.graph import Node
+from wgrt.ir.program import Evaluate, Fetch, Nested, Repeat, map_nested
+from wgrt.plan.data import HostStep
+from wgrt.session import loops
 from wgrt.session.compiler import compile_model
 
 MAX_PLANS = 16
 
 
 class Plans:
-    def __init__(self, model: Model, context: Context) -> None:
+    def __init__(self, model: Model, context: Context, parent: Plans | None = None) -> None:
         self._model, self.context = model, context
         self.replays: list[Replay] = []  # the one that ran last comes first
-        self._weights: WeakValueDictionary[Node, Lease] = WeakValueDictionary()  # shared among the plans
+        # The plans share their weights, with those of their loops too.
+        self._weights: WeakValueDictionary[Node, Lease] = parent._weights if parent else WeakValueDictionary()
+        self._bodies: WeakKeyDictionary[HostStep, Plans] = WeakKeyDictionary()
         with context.working():
             try:
-                self.replays.append(self._compile(None, {}))
+                self.replays += [] if parent else [self._compile(None, {})]
             except guards.NeedsHints:
                 pass  # the first run will compile
             except guards.ShapeError as error:
                 raise errors.InvalidGraph(str(error)) from None
 
-    def _compile(self, shapes: Mapping[str, tuple[int, ...]] | None, fetched: Mapping[str, int]) -> Replay:
+    def _compile(self, shapes: Shapes | None, reported: Mapping[str, int]) -> Replay:
         self._model.reader.check_unchanged()
-        plan, weights = compile_model(self._model, self.context.caps, shapes, fetched)
+        plan, weights = compile_model(self._model, self.context.caps, shapes, reported)
         return Replay(self.context, plan, lambda: self._upload(weights))
 
     def _upload(self, weights: Mapping[int, Node]) -> dict[int, Lease]:
@@ -50,26 +62,58 @@ class Plans:
         return leases
 
     def run(
-        self, feeds: Mapping[str, Array], wanted: Mapping[int, bool], timings: Timings | None = None
-    ) -> dict[int, Array]:
+        self, feeds: Mapping[str, Nested[Array]], wanted: Mapping[int, bool], timings: Timings | None = None
+    ) -> dict[int, Any]:
         """`feeds` are in the model's order. See `Replay.run` for the rest."""
-        fetched: dict[str, int] = {}
-        values, names = list(feeds.values()), list(feeds)
+        reported: dict[str, int] = {}
+        perform = partial(self._perform, [], timings)
         with self.context.working():
             known = iter(self.replays[:])
             while True:
-                before = len(fetched)
-                replay = old = next(known, None)
+                before, replay = len(reported), next(known, None)
+                fresh = replay is None
                 if replay is None:
-                    replay = self._compile({name: feed.shape for name, feed in feeds.items()}, fetched)
-                if [tensor.name for tensor in replay.plan.inputs] == names:
-                    results = replay.run(values, wanted, fetched, timings)
-                    if results is not None:
-                        if not self.replays or replay is not self.replays[0]:
-                            self.replays = [replay, *(other for other in self.replays if other is not replay)][
-                                :MAX_PLANS
-                            ]
-                        return results
-                assert old is not None or len(fetched) > before, "a plan refused the run that it was made for"
+                    shapes = {name: map_nested(lambda array: array.shape, feed) for name, feed in feeds.items()}
+                    replay = self._compile(shapes, reported)
+                results = replay.run(feeds, wanted, reported, perform, timings)
+                if results is not None:
+                    if not self.replays or replay is not self.replays[0]:
+                        self.replays = [replay, *(old for old in self.replays if old is not replay)][:MAX_PLANS]
+                    return results
+                assert not fresh or len(reported) > before, "a plan refused the run that it was made for"
                 self.context.recorder.flush()
                 replay.release()
+
+    def _perform(
+        self, seed: list[int], timings: Timings | None, step: HostStep, args: Sequence[Array], sizes: Mapping[str, int]
+    ) -> tuple[list[Array], list[int]]:
+        """The results of a host step, and the numbers that it reports."""
+        match step.task:
+            case Fetch():
+                array = to_host(args[0])
+                numeric = dtypes.kind(array.dtype) in "iu"
+                return [], (array if numeric else array.view(f"u{array.itemsize}")).reshape(-1).tolist()
+            case Evaluate(root, leaves):
+                return [evaluate(root, dict(zip(leaves, map(to_host, args))), sizes)], []
+            case Repeat(body):
+                if step not in self._bodies:
+                    self._bodies[step] = Plans(body, self.context, parent=self)
+                results = loops.repeat(step.task, args, partial(self._bodies[step].run, timings=timings), step.origin)
+                facts = ((helper.np_dtype_to_tensor_dtype(x.dtype), len(x.shape), *x.shape) for x in results)
+                return results, [number for fact in facts for number in fact]
+        # One seed for the whole run, even if it starts again on another plan.
+        seed += [] if seed else [random.SystemRandom().getrandbits(31)]
+        return [np.array(seed[0], np.int32)], []
+
+    def host_steps(self) -> list[str]:
+        steps = (stage.host for replay in self.replays for stage in replay.plan.stages if stage.host)
+        return list(dict.fromkeys(line for step in steps for line in self._describe(step)))
+
+    def _describe(self, step: HostStep) -> list[str]:
+        reasons = {
+            Fetch: "its values decide a shape or a branch, so they are read back",
+            Evaluate: "computed in NumPy, since a GPU has no float64 or strings",
+            Repeat: "its trips are counted on the host, and its body runs on the GPU",
+        }
+        own = [f"{step.origin}: {reason}" for kind, reason in reasons.items() if isinstance(step.task, kind)]
+        return own + (self._bodies[step].host_steps() if step in self._bodies else [])

@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 from onnx import helper
 
-from wgrt.device.context import Context, DeviceTensor, context
-from wgrt.device.replay import Array
+from wgrt.device.context import Array, Context, DeviceTensor, context, to_host
 from wgrt.errors import InvalidArgument
 from wgrt.frontend.tensors import dtype_of, type_name
 from wgrt.ir import dtypes
@@ -28,10 +27,6 @@ def as_dtype(element_type: Any) -> np.dtype:
 
 def native(array: np.ndarray) -> np.ndarray:
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
-
-
-def to_host(array: Array) -> np.ndarray:
-    return array if isinstance(array, np.ndarray) else array.read()
 
 
 class OrtValue:
