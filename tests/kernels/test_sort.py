@@ -59,3 +59,7 @@ def test_selecting_a_few(every_device):
 def test_a_few_of_a_long_row_take_two_launches(device):
     feeds = {"x": np.zeros((1, 50_000), np.float32), "k": np.array([40])}
     assert kernels_run(sorter("float", device), feeds) == ["select", "select", "map"]
+
+
+def test_many_short_rows_need_no_room_for_a_radix_sort(device):
+    assert_sorts(sorter("int32", device), keys(np.random.default_rng(4), np.int32, 270_000, 2))

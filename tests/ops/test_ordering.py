@@ -116,3 +116,35 @@ def test_non_max_suppression(both_drivers, rng, centred):
     cases = [(1, 5, 0.5, 0), (255, 9, 0.1, 0.5), (256, 999, 0, 0), (257, 999, 0.3, 0), (1000, 999, 0.4, 0.1)]
     cases += [(1000, 300, 0.5, 0), (40, 5, 0.5, 1), (40, 0, 0.5, 0)]
     check(data, *(feeds(*case) for case in cases), providers=both_drivers)
+
+
+def test_multinomial_follows_its_weights(both_drivers):
+    node = "y = Multinomial<sample_size = 20000, seed = 1.0, dtype = 7>(logits)"
+    session = wgrt.InferenceSession(
+        model(f"(float[2,N] logits) => (int64[2,?] y) {{ {node} }}"), providers=both_drivers
+    )
+    chances = np.float32([[0, 0.1, 0, 0.6, 0.3, 0], [0.5, 0, 0.25, 0, 0, 0.25]])
+    with np.errstate(divide="ignore"):
+        (drawn,) = session.run(None, {"logits": np.log(chances) + 200})
+    shares = np.stack([np.bincount(row, minlength=6) for row in drawn]) / 20000
+    np.testing.assert_array_equal(shares == 0, chances == 0)
+    np.testing.assert_allclose(shares, chances, atol=0.015)  # over four standard deviations
+
+
+def test_constant_inputs_give_the_same_on_the_host(device, rng):
+    data = model(
+        """() => (float[?,?] sums, int64[?,?] top, int64[?,?] places, float[?] distinct, int64[?,3] kept) {
+        sums = CumSum<reverse = 1>(x, axis)
+        values, top = TopK(x, k)
+        places = NonZero(x)
+        distinct = Unique<sorted = 0>(x)
+        kept = NonMaxSuppression(boxes, scores, k, iou)
+    }""",
+        x=whole(rng, 4, 3, 15),
+        axis=1,
+        k=[6],
+        boxes=whole(rng, 9, 1, 15, 4),
+        scores=rng.random((1, 2, 15), np.float32),
+        iou=np.float32([0.2]),
+    )
+    assert set(kernels_run(check(data, {}, providers=device), {})) == {"map"}

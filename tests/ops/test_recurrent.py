@@ -1,6 +1,7 @@
 """RNN, GRU and LSTM."""
 
 import numpy as np
+import onnx
 import pytest
 from helpers import assert_close, check, kernels_run, model, reference
 
@@ -134,3 +135,12 @@ def test_quantised_weights(device):
     feeds = {"x": rng.standard_normal((5, 2, FEATURES), np.float32)}
     (got,) = wgrt.InferenceSession(quantised, providers=device).run(None, feeds)
     assert_close(got, reference(real).run(None, feeds)[0])
+
+
+@pytest.mark.parametrize(("op", "attributes"), CELLS)
+def test_constant_inputs_give_the_same_on_the_host(device, op, attributes):
+    layer = Layer(op, 9, BOTH + attributes, full=True)
+    proto = onnx.load_from_string(layer.data)
+    proto.graph.initializer.extend(onnx.numpy_helper.from_array(x, name) for name, x in layer.feeds(3, 4).items())
+    del proto.graph.input[:]
+    assert "recurrence" not in kernels_run(check(proto.SerializeToString(), {}, providers=device), {})

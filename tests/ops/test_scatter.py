@@ -124,3 +124,11 @@ def test_max_unpool_undoes_max_pool(both_drivers, rng):
     }"""
     )
     check(data, {"x": rng.standard_normal((2, 3, 6, 9), np.float32)}, providers=both_drivers)
+
+
+@pytest.mark.parametrize("reduction", ["none", "mul"])
+def test_constant_inputs_give_the_same_on_the_host(device, rng, reduction):
+    x, updates = (rng.standard_normal((n, 3), np.float32) for n in (6, 9))
+    graph = f'() => (float[6,3] y) {{ y = ScatterND<reduction = "{reduction}">(x, rows, updates) }}'
+    data = model(graph, x=x, rows=rng.integers(-3, 3, (9, 1)), updates=updates)
+    assert kernels_run(check(data, {}, providers=device), {}) == ["map"]

@@ -37,18 +37,18 @@ class Recurrence(graph.Standalone):
 
         inputs      [steps, batch, directions, gates, units]
         weights     [directions, units / 4, gates, units, 4], where the second and last axes run over the source
-        initial     [states, directions, batch, units]
         parameters  [directions, parameters, units]
         lengths     [batch], from 0 to steps
+        *initial    [directions, batch, units], one for each state
     """
 
     phases: tuple[Phase, ...]
     backwards: tuple[bool, ...]  # for each direction
 
     def meaning(self, *args: np.ndarray) -> np.ndarray:
-        real = np.result_type(self.dtype, dtypes.F32)
-        inputs, weights, initial, parameters = (arg.astype(real) for arg in args[:-1])
-        lengths, (steps, batch, _, gates, units) = args[-1], inputs.shape
+        real, lengths = self.dtype, args[3]
+        inputs, weights, parameters, initial = (arg.astype(real) for arg in (*args[:3], np.stack(args[4:])))
+        steps, batch, _, gates, units = inputs.shape
         result, rows = np.zeros((steps + len(initial), *initial.shape[1:]), real), np.arange(batch)
         for direction, backwards in enumerate(self.backwards):
             matrices = weights[direction].transpose(1, 0, 3, 2).reshape(gates, -1, units)[:, :units]

@@ -91,7 +91,9 @@ def launches(kernel: Kernel, node: ArgSort, target: Target) -> list[Launch]:
     piece = sym.maximum(sym.ceildiv(length, MAX_PARTS * THREADS) * THREADS, MIN_PIECE)
     parts = sym.maximum(sym.ceildiv(length, piece), 1)
     items, spare = (scratch("items", (rows, length), U64) for _ in range(2))
-    counts = scratch("counts", (rows, DIGITS * parts, 1), dtypes.U32)
+    # The same as `rows` whenever these launches run. Many short rows must not ask for counts that no buffer holds.
+    long_rows = rows if isinstance(length, int) else sym.clamp(rows * length // MIN_PIECE, 1, rows)
+    counts = scratch("counts", (long_rows, DIGITS * parts, 1), dtypes.U32)
     running = Scan(counts.shape, dtypes.U32, (counts,), "add")
     scanning, stored = scan.launches(group(running, {counts}), target), {*kernel.inputs, items, spare, counts, running}
     holes: dict[str, Any] = {"rows": rows, "length": length, "piece": piece, "parts": parts}

@@ -33,7 +33,7 @@ let steps = workgroupUniformLoad(&agreed);
 #for c in range(chunks)
 let unit{{ c }} = min({{ c * width }}u + t % {{ width }}u, {{ units - 1 }}u);
 let owns{{ c }} = t < {{ [width, units - c * width] | min }}u;
-var states{{ c }} = array({% for k in range(states) %}initial({{ k }}u, direction, row, unit{{ c }}), {% endfor %});
+var states{{ c }} = array({% for k in range(states) %}initial{{ k }}(direction, row, unit{{ c }}), {% endfor %});
 #endfor
 for (var step = 0u; step < steps; step++) {
   let time = select(step, steps - 1u - step, backwards);
@@ -96,7 +96,7 @@ if (owns{{ c }}) {
 def launches(kernel: Kernel, target: Target) -> list[Launch]:
     node, caps, shader = kernel.root, target.caps, ElementShader(target, kernel.inputs)
     assert isinstance(node, Recurrence)
-    inputs, weights, initial, parameters, lengths = node.args
+    inputs, weights, parameters, lengths, *initial = node.args
     steps, batch, directions, gates, units = inputs.shape
     assert isinstance(units, int) and isinstance(gates, int)
     depth = -(-units // 4)
@@ -107,8 +107,10 @@ def launches(kernel: Kernel, target: Target) -> list[Launch]:
     chunks = -(-units // caps.workgroup_threads)
     width = min(-(-units // (32 * chunks)) * 32, caps.workgroup_threads)
     slices = max(1, min(caps.workgroup_threads // width, depth // SHORTEST_SLICE, spare // (4 * gates * width)))
-    for name, arg in ("input", inputs), ("initial", initial), ("parameter", parameters), ("length_of", lengths):
+    for name, arg in ("input", inputs), ("parameter", parameters), ("length_of", lengths):
         shader.load(name, arg)
+    for number, state in enumerate(initial):
+        shader.load(f"initial{number}", state)
     shader.load("weight", weights, lanes=4)
     shader.store("store", kernel.output)
     for number, phase in enumerate(node.phases):
@@ -120,7 +122,7 @@ def launches(kernel: Kernel, target: Target) -> list[Launch]:
         width * slices,
         backwards=" || ".join(f"direction == {k}u" for k, back in enumerate(node.backwards) if back) or "false",
         phases=node.phases,
-        states=initial.shape[0],
+        states=len(initial),
         longest=steps,
         batch=batch,
         gates=gates,
@@ -136,7 +138,7 @@ def launches(kernel: Kernel, target: Target) -> list[Launch]:
 def _define_cell(shader: ElementShader, name: str, node: Recurrence, phase: Phase) -> None:
     """Define `name(direction, unit, states, inputs, products)`, which gives the next states."""
     body, count = Emitter(shader, ()), len(phase.states)
-    gates, parameters = node.args[0].shape[3], node.args[3].shape[1]
+    gates, parameters = node.args[0].shape[3], node.args[2].shape[1]
     assert isinstance(parameters, int)
     body.known[variable("direction")] = Term("f32(direction)")
     body.known |= {variable("state", k): Term(f"states[{k}]") for k in range(count)}

@@ -47,7 +47,14 @@ if (item >= {{ size(rows * cols) }}) { return; }
 let row = item / {{ size(cols) }};
 let col = item % {{ size(cols) }};
 var total = data(row, col);
-for (var k = u32(first(row)); k < {{ size(count) }} && u32(target_of(k)) == row; k++) {
+var k = u32(first(row));
+// Many updates to one row are loaded eight at a time, so that their latencies overlap.
+for (; k + 7u < {{ size(count) }} && u32(target_of(k + 7u)) == row; k += 8u) {
+#for j in range(8)
+  total = combine(total, update(u32(order(k + {{ j }}u)), col));
+#endfor
+}
+for (; k < {{ size(count) }} && u32(target_of(k)) == row; k++) {
   total = combine(total, update(u32(order(k)), col));
 }
 store(row, col, total);

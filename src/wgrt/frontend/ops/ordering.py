@@ -5,7 +5,9 @@ from __future__ import annotations
 import math
 
 from wgrt.frontend import fetch
+from wgrt.frontend.ops.random import uniform
 from wgrt.frontend.registry import one_of, op, require
+from wgrt.frontend.tensors import dtype_of
 from wgrt.frontend.value import Value, concat, constant, full, iota, stack, where, with_dim
 from wgrt.ir import dtypes, fold, graph, guards, scan, scatter, sort
 from wgrt.ir import symbolic as sym
@@ -172,3 +174,18 @@ def non_max_suppression(
     offsets = selected(kept >= 0)
     rows = offsets / limit
     return stack([rows / classes, rows.rem(classes), kept.reshape(kept.size).take(0, offsets)], 1).cast(dtypes.I64)
+
+
+@op("Multinomial")
+def multinomial(logits: Value, *, dtype: int = 6, sample_size: int = 1, seed: float | None = None) -> Value:
+    one_of("dtype", dtype_of(dtype).name, ("int32", "int64"))
+    require(logits.rank == 2 and sample_size > 0, "the input must be a matrix, and sample_size must be positive")
+    if logits.shape[1] == 0:
+        raise ShapeError("there are no classes to draw from")
+    weights = (logits.convert(dtypes.working(logits.dtype)) - logits.max(1)).exp()
+    ends = running("add", weights, 1)
+    total = ends.at(1, ends.shape[1] - 1).unsqueeze(1, 2)
+    drawn = uniform((logits.shape[0], sample_size, 1), seed).convert(ends.dtype) * total
+    # The last class that starts at or before the draw. Rounding can then never pick a class that has no weight.
+    reached = (ends.pad(1, 1, -1).unsqueeze(1) <= drawn) & (weights > 0).unsqueeze(1)
+    return where(reached, iota(reached.shape, 2), 0).max(2, False).cast(dtype_of(dtype))

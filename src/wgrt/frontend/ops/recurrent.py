@@ -10,7 +10,7 @@ from typing import Any
 from wgrt.frontend.ops import activation
 from wgrt.frontend.ops.scatter import checked_position
 from wgrt.frontend.registry import one_of, op, require
-from wgrt.frontend.value import Value, full, matmul, stack, where
+from wgrt.frontend.value import Value, full, matmul, where
 from wgrt.ir import dtypes, fold, guards
 from wgrt.ir.guards import ShapeError, show
 from wgrt.ir.recurrence import Phase, Recurrence, variable
@@ -130,9 +130,8 @@ class _Layer:
             lengths = Value(fold.sizes(steps, dtypes.I32)).expand(batch)
         else:
             lengths = checked_position(self._shaped("sequence_lens", self.lengths, batch), steps + 1)
-        start = states[0].expand(count, *states[0].shape) if len({s.node for s in states}) == 1 else stack(states, 0)
         parameters = parameters if parameters is not None else full((directions, 1, units), 0, real)
-        args = inputs.reshape(steps, batch, directions, gates, units), weights, start, parameters, lengths
+        args = inputs.reshape(steps, batch, directions, gates, units), weights, parameters, lengths, *states
         rows = (steps + count, directions, batch, units)
         node = Recurrence(rows, real, tuple(arg.node for arg in args), tuple(phases), _BACKWARDS[self.direction])
         result = (full(rows, 0, real) if steps == 0 else Value(fold.finish(node))).convert(self.x.dtype)
