@@ -1,6 +1,7 @@
 """Devices for the tests. Each is opened once and held, so its pipelines are compiled once."""
 
 from functools import cache
+from itertools import count
 
 import pytest
 
@@ -48,6 +49,15 @@ def device_named():
     return lambda name: _held(name)[1]
 
 
+_unused_ids = count(1000)
+
+
+@pytest.fixture
+def fresh_device():
+    """A function from device options to the `providers` argument of a context that nothing has opened."""
+    return lambda **options: [("WebGpuExecutionProvider", {"device_id": next(_unused_ids), **options})]
+
+
 _INSIDE = "fn inside(i: u32, n: u32, code: u32) -> u32 { if (i >= n) { atomicMax(&status, code); } return i; }"
 
 
@@ -69,3 +79,7 @@ def checked_accesses(monkeypatch):
     monkeypatch.setattr(Shader, "buffer", buffer)
     monkeypatch.setattr(Buffer, "read", lambda b, at, lanes=1, **kw: plain_read(b, b.inside(at, lanes), lanes, **kw))
     monkeypatch.setattr(Buffer, "write", lambda b, at, v, lanes=1: plain_write(b, b.inside(at, lanes), v, lanes))
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "network: downloads a model; leave it out with -m 'not network'")

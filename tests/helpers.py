@@ -1,6 +1,7 @@
 """Build small models, and compare wgrt's answers with those of ONNX Runtime's CPU provider."""
 
 import os
+import re
 import subprocess
 import sys
 from textwrap import dedent
@@ -16,7 +17,8 @@ from wgrt.device.context import context
 
 def model(graph, opset=21, **initializers):
     """The bytes of a model, from `(inputs) => (outputs) { nodes }` in ONNX's text syntax."""
-    imports = f'"" : {opset}' + ', "com.microsoft" : 1' * ("com.microsoft" in graph)
+    domains = dict.fromkeys(re.findall(r"= *([a-z][a-z.]*)\.[A-Z]", graph))
+    imports = f'"" : {opset}' + "".join(f', "{domain}" : 1' for domain in domains)
     proto = onnx.parser.parse_model(f"<ir_version: 10, opset_import: [{imports}]> test {graph}")
     proto.graph.initializer.extend(numpy_helper.from_array(np.asarray(v), name) for name, v in initializers.items())
     return proto.SerializeToString()

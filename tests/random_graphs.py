@@ -147,8 +147,11 @@ class _Builder:
         self.pool: list[Tensor] = []  # what later steps may read
         self._count = 0
         sizes = SIZES + (0, 0, 0) * self.chance(0.25)
-        symbols = self.random.choice([0, 1, 2, 3])
-        self._symbols = [tuple(self.random.choices(sizes, k=RUNS)) for _ in range(symbols)]
+        symbols = [tuple(self.random.choices(sizes, k=RUNS)) for _ in range(self.one_of(0, 1, 2, 3))]
+        # With few sizes, tensors fit each other, and so are often shared.
+        sizes = self.one_of(SIZES, self.random.choices(SIZES, k=2), self.random.choices((2, 4, 8), k=2))
+        self._dims = [*map(fixed, sizes), *symbols * max(1, len(sizes) // 5)]
+        self.steps = self.one_of(STEPS, [*self.random.sample(STEPS, 6), binary, transpose])
         self.usual_type = self.random.choice(["float32"] * 8 + ["float16"] * 2 + list(TYPES))
 
     def chance(self, probability: float) -> bool:
@@ -162,7 +165,7 @@ class _Builder:
         return f"{stem}{self._count}"
 
     def dim(self) -> Dim:
-        return self.random.choice(self._symbols) if self._symbols and self.chance(0.4) else fixed(self.one_of(*SIZES))
+        return self.random.choice(self._dims)
 
     def leaf(self, dims: list[Dim], dtype: str, scale: float = 1, bound: Dim | None = None) -> Tensor:
         """A new input, or perhaps a constant. With `bound`, it holds indices into an axis of that size."""
@@ -261,7 +264,7 @@ def generate(seed: int) -> Graph:
     wanted = b.random.randint(3, 20)
     while sum(tensor.node is not None for tensor in b.pool) < wanted:
         try:
-            b.random.choice(STEPS)(b)
+            b.random.choice(b.steps)(b)
         except _Rejected:
             continue
     read = {arg for tensor in b.pool for arg in tensor.args}

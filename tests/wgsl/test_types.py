@@ -121,7 +121,7 @@ def test_integers_cast_to_every_type(source, both_drivers):
 
 def test_floats_truncate_round_to_even_and_overflow(every_device):
     data = model(
-        """(float[N] x) => (int32[N] whole, int64[N] long, bool[N] flag, float16[N] half, float[N] back, float[N] even) {
+        """(float[N] x) => (whole, long, flag, half, back, even) {
             whole = Cast<to = 6>(x)
             scaled = Mul(x, big)
             long = Cast<to = 7>(scaled)

@@ -1,0 +1,119 @@
+"""Matvec, every tile of the matrix product, and the matrix units."""
+
+import numpy as np
+import pytest
+from helpers import assert_close, check, context_of, kernels_run, model, normal, templates_run
+from tile_tables import label, tiles_of
+
+import wgrt
+from wgrt.kernels import matmul, matmul_units, matvec, tiles
+
+pytestmark = pytest.mark.usefixtures("checked_accesses")
+
+AFFINE = "({0}[B, M, {1}] a, {0}[B, {1}, {2}] b, {0}[{2}] bias) => (y) {{ t = MatMul(a, b) y = Add(t, bias) }}"
+
+
+def force(tile, providers, monkeypatch):
+    caps = context_of(providers).caps
+    if isinstance(tile, matmul_units.Tile) and caps.matrix is None:
+        pytest.skip("the adapter has no matrix units")
+    if not tile.fits(caps):
+        pytest.skip("the rules never choose a tile that does not fit")
+    monkeypatch.setattr(tiles, "for_matmul", lambda kernel, caps: [(0, tile)])
+
+
+def sweep(session, shapes, dtype):
+    """Small whole numbers make every sum exact, so one wrong or missing term shows."""
+    for batch, m, k, n in shapes:
+        rng = np.random.default_rng([m, k, n])
+        a, b, bias = (rng.integers(-2, 3, shape).astype(np.float32) for shape in [(batch, m, k), (batch, k, n), n])
+        feeds = {"a": a.astype(dtype), "b": b.astype(dtype), "bias": bias.astype(dtype)}
+        np.testing.assert_array_equal(session.run(None, feeds)[0], (a @ b + bias).astype(dtype), strict=True)
+    return kernels_run(session, feeds)
+
+
+def ragged(tile):
+    m, k, n = tile.m, tile.k, tile.n
+    return [
+        (1, m, k, n),
+        (2, m + 1, k + 1, n + 1),
+        (1, m - 1, 3 * k - 1, n - 1),
+        (3, 9, 1, 1),
+        (2, 2 * m + 3, 5, 2 * n + 2),
+    ]
+
+
+@pytest.mark.parametrize("tile", tiles_of(matmul.Tile), ids=label)
+def test_a_tile_at_ragged_edges(tile, every_device, monkeypatch):
+    force(tile, every_device, monkeypatch)
+    session = wgrt.InferenceSession(model(AFFINE.format("float", "K", "N")), providers=every_device)
+    assert any(f"{tile.m}x{tile.n}" in name for name in sweep(session, ragged(tile), np.float32))
+
+
+@pytest.mark.parametrize("tile", tiles_of(matmul.Tile), ids=label)
+@pytest.mark.parametrize(("kind", "extra"), [("float", 0), ("float16", 4)])
+def test_a_tile_with_vector_loads(tile, kind, extra, both_drivers, monkeypatch):
+    force(tile, both_drivers, monkeypatch)
+    k, n = 3 * tile.k + extra, 2 * tile.n + extra
+    session = wgrt.InferenceSession(model(AFFINE.format(kind, k, n)), providers=both_drivers)
+    names = sweep(session, [(2, m, k, n) for m in (9, tile.m, tile.m + 1)], "f4" if kind == "float" else "f2")
+    assert any(f"{tile.m}x{tile.n}" in name for name in names)
+
+
+@pytest.mark.parametrize("tile", tiles_of(matmul_units.Tile), ids=label)
+def test_a_tile_on_matrix_units(tile, device_named, monkeypatch):
+    force(tile, device_named("dawn"), monkeypatch)
+    k, n = 2 * tile.k + 8, tile.n + 8
+    session = wgrt.InferenceSession(model(AFFINE.format("float16", k, n)), providers=device_named("dawn"))
+    names = sweep(session, [(2, m, k, n) for m in (9, tile.m, 2 * tile.m + 1)], np.float16)
+    assert any("units" in name for name in names)
+
+
+def test_matrix_units_at_ragged_edges(device_named, monkeypatch):
+    tile = min(tiles_of(matmul_units.Tile), key=lambda tile: tile.m * tile.n * tile.k)
+    force(tile, device_named("dawn"), monkeypatch)
+    session = wgrt.InferenceSession(model(AFFINE.format("float16", "K", "N")), providers=device_named("dawn"))
+    assert any("units" in name for name in sweep(session, ragged(tile), np.float16))
+
+
+@pytest.mark.parametrize("columns", ["N", 1, 24])
+def test_few_rows(columns, every_device):
+    session = wgrt.InferenceSession(model(AFFINE.format("float", "K", columns)), providers=every_device)
+    widths = (1, 7, 130) if columns == "N" else (columns,)
+    shapes = [(2, m, k, n) for m in (matvec.MAX_ROWS, 1) for k in (1, 63, 64, 65, 1500) for n in widths]
+    assert not any(name.startswith("matmul") for name in sweep(session, shapes, np.float32))
+
+
+def test_the_rules_cover_every_number_of_rows(device):
+    data = model("(float[M, 20] a) => (y) { y = MatMul(a, w) }", w=normal(20, 136))
+    runs = [{"a": normal(rows, 20)} for rows in (1, 4, 5, 17, 130, 1100, 9000, 40000)]
+    assert templates_run(check(data, *runs, providers=device), runs[-1]) == ["matmul"]
+
+
+def test_operands_may_be_transposed_and_broadcast(every_device):
+    data = model(
+        """(float[K, M] a, float[N, K] b, float[3, 1, M, K] c, float[2, K, N] d) => (turned, stretched) {
+            turned = Gemm<transA = 1, transB = 1, alpha = 0.5>(a, b)
+            stretched = MatMul(c, d)
+        }"""
+    )
+    runs = [
+        {"a": normal(k, m), "b": normal(n, k), "c": normal(3, 1, m, k), "d": normal(2, k, n)}
+        for m, k, n in [(33, 18, 7), (6, 3, 40)]
+    ]
+    check(data, *runs, providers=every_device)
+
+
+def test_padding_past_the_edge_does_not_turn_an_infinity_into_nan(both_drivers):
+    data = model("(float[M, K] a, float[K, N] b) => (y) { y = MatMul(a, b) }")
+    a, b = np.ones((9, 5), np.float32), np.ones((5, 6), np.float32)
+    a[-1, -1] = b[-1, -1] = np.inf
+    check(data, {"a": a, "b": b}, providers=both_drivers)
+
+
+@pytest.mark.parametrize("rows", [1, 9])
+def test_float16_products_are_summed_in_float32(rows, every_device):
+    """In float16 the sum would stall at 2048 terms of this size."""
+    data = model(f"(float16[{rows}, 6000] a) => (y) {{ y = MatMul(a, w) }}", w=np.full((6000, 8), 0.75, np.float16))
+    (y,) = wgrt.InferenceSession(data, providers=every_device).run(None, {"a": np.ones((rows, 6000), np.float16)})
+    assert_close(y, np.full((rows, 8), 4500, np.float16))

@@ -1,0 +1,110 @@
+"""`IOBinding` and `OrtValue`."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+from helpers import model, normal
+
+import wgrt
+from wgrt import OrtValue
+
+APPEND = model(
+    """(float[T, 3] past, float[1, 3] x) => (present, total) {
+        present = Concat<axis = 0>(past, x)
+        total = ReduceSum<keepdims = 0>(present, zero)
+    }""",
+    zero=[0],
+)
+REVERSE = model("(float[N] x) => (y) { y = Slice(x, last, end, zero, last) }", last=[-1], end=[-(2**40)], zero=[0])
+
+
+def on(providers, array):
+    return OrtValue.ortvalue_from_numpy(array, "webgpu", providers[0][1]["device_id"])
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16, np.int64, np.uint8, np.bool_, ml_dtypes.int4])
+@pytest.mark.parametrize("shape", [(), (0, 2), (3, 5), (301, 999)])
+def test_a_value_comes_back_from_the_device(dtype, shape, both_drivers):
+    array = np.asarray(abs(normal(*shape, scale=2)).round() % 8).astype(dtype)
+    value = on(both_drivers, array)
+    assert (value.device_name(), value.shape()) == ("webgpu", list(shape))
+    assert (value.numpy().dtype, value.numpy().shape, value.numpy().tobytes()) == (dtype, shape, array.tobytes())
+
+
+def test_a_cache_grows_on_the_device_and_its_earlier_states_stay_valid(both_drivers):
+    session, rows = wgrt.InferenceSession(APPEND, providers=both_drivers), normal(40, 3).round()
+    states = [on(both_drivers, rows[:0])]
+    for k in range(len(rows)):
+        binding = session.io_binding()
+        binding.bind_ortvalue_input("past", states[-1])
+        binding.bind_cpu_input("x", rows[k : k + 1])
+        binding.bind_output("total")
+        binding.bind_output("present", "webgpu")
+        session.run_with_iobinding(binding)
+        total, present = binding.get_outputs()
+        assert (total.device_name(), present.device_name()) == ("cpu", "webgpu")
+        np.testing.assert_array_equal(total.numpy(), rows[: k + 1].sum(0))
+        states = [*states[: k // 2 if k % 7 == 0 else None], present]
+    for state in states:
+        np.testing.assert_array_equal(state.numpy(), rows[: state.shape()[0]])
+
+
+def test_one_value_may_be_both_the_input_and_the_output(both_drivers):
+    session, x = wgrt.InferenceSession(REVERSE, providers=both_drivers), normal(5000)
+    binding, value = session.io_binding(), on(both_drivers, x)
+    binding.bind_ortvalue_input("x", value)
+    binding.bind_ortvalue_output("y", value)
+    for _ in range(3):
+        session.run_with_iobinding(binding)
+        x = x[::-1]
+        np.testing.assert_array_equal(value.numpy(), x)
+
+
+def test_a_bound_input_is_read_anew_in_each_run(both_drivers):
+    session, value = wgrt.InferenceSession(REVERSE, providers=both_drivers), on(both_drivers, normal(6))
+    binding = session.io_binding()
+    binding.bind_ortvalue_input("x", value)
+    binding.bind_output("y", "webgpu")
+    for seed in range(3):
+        value.update_inplace(normal(6, seed=seed))
+        session.run_with_iobinding(binding)
+        np.testing.assert_array_equal(binding.copy_outputs_to_cpu()[0], normal(6, seed=seed)[::-1])
+
+
+def test_feeding_from_the_host_does_not_overwrite_a_value_that_was_fed_before(device):
+    session, value = wgrt.InferenceSession(REVERSE, providers=device), on(device, normal(6))
+    for feed in (normal(6, seed=1), value, normal(6, seed=2), value):
+        np.testing.assert_array_equal(session.run(None, {"x": feed})[0], np.asarray(feed)[::-1])
+    np.testing.assert_array_equal(value.numpy(), normal(6))
+
+
+def test_host_memory_may_be_bound_by_address(device):
+    session, x, y = wgrt.InferenceSession(REVERSE, providers=device), normal(7), np.zeros(7, np.float32)
+    binding = session.io_binding()
+    binding.bind_input("x", "cpu", 0, np.float32, x.shape, x.ctypes.data)
+    binding.bind_output("y", "cpu", 0, np.float32, y.shape, y.ctypes.data)
+    session.run_with_iobinding(binding)
+    np.testing.assert_array_equal(y, x[::-1])
+
+
+def test_values_cross_between_contexts(device_named):
+    here, there, x = device_named("dawn-core"), device_named("wgpu-core"), normal(9)
+    (y,) = wgrt.InferenceSession(REVERSE, providers=here).run_with_ort_values(None, {"x": on(there, x)})
+    chain = [y, on(here, 0 * x), on(here, 0 * x), on(there, 0 * x), OrtValue.ortvalue_from_numpy(0 * x)]
+    wgrt.copy_tensors(chain[:-1], chain[1:])
+    np.testing.assert_array_equal(chain[-1].numpy(), x[::-1])
+
+
+def test_wrong_bindings(device):
+    session = wgrt.InferenceSession(REVERSE, providers=device)
+    binding = session.io_binding()
+    binding.bind_cpu_input("x", normal(4))
+    with pytest.raises(wgrt.InvalidArgument, match="No output is bound"):
+        session.run_with_iobinding(binding)
+    with pytest.raises(wgrt.InvalidArgument, match="no output 'z'"):
+        binding.bind_output("z")
+    with pytest.raises(wgrt.InvalidArgument, match="'cpu' or 'webgpu'"):
+        binding.bind_output("y", "tpu")
+    binding.bind_ortvalue_output("y", on(device, normal(5)))
+    with pytest.raises(wgrt.InvalidArgument, match=r"Output 'y' does not fit.*\[5\].*\[4\]"):
+        session.run_with_iobinding(binding)
