@@ -6,6 +6,7 @@ them back, and they are sizes from then on.
 
 from __future__ import annotations
 
+import zlib
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -75,9 +76,10 @@ def recording(pauses: Pauses) -> Iterator[None]:
 
 
 def run_seed() -> Value:
-    """An int32 that is new in each run."""
+    """An int32 that is new in each run, and different for each call."""
+    pauses = _current.get()
     seed = Pause("seed", graph.current_origin(), Seed(), results=(graph.Input((), dtypes.I32, (), ""),))
-    return Value(_current.get().made.setdefault("seed", seed).results[0])
+    return Value(pauses.made.setdefault("seed", seed).results[0]) ^ (zlib.crc32(pauses.next_name().encode()) >> 1)
 
 
 def repeat(task: Repeat, args: Sequence[Value]) -> list[Value]:

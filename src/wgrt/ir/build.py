@@ -85,9 +85,9 @@ def matmul(a: Node, b: Node) -> Node:
     shape = (*a.shape[:-1], b.shape[-1])
     if b.size == 0:
         return full(shape, 0, a.dtype)
-    if dtypes.is_float(a.dtype) and a.shape[-1] != 1:
+    if (dtypes.is_float(a.dtype) or a.dtype == dtypes.I32) and a.shape[-1] != 1:
         return fold.finish(graph.MatMul(shape, a.dtype, (a, b)))
-    # The matmul templates work in floats. This is the definition.
+    # The matmul templates work in floats and int32. This is the definition.
     batch, terms = len(b.shape) - 2, (*a.shape, b.shape[-1])
     position = graph.axes(terms)
     left, right = views.view(a, terms, position[:-1]), views.view(b, terms, (*position[:batch], *position[-2:]))

@@ -20,6 +20,7 @@ THREADS = 256
 WINDOW = 64  # elements, up to which a column takes one thread
 BUSY = 1 << 16  # threads that fill a large GPU
 UNROLLED = 11  # the longest last axis of a window that is written out
+STRIDE = 8  # consecutive terms that a slice takes: their loads overlap, and share a word of packed weights
 RUN = 4  # neighbouring windows in one thread, which share most of their loads and all of their weights
 
 
@@ -104,8 +105,11 @@ class _Column:
 
     def _sliced(self, place: Position, total: str, slices: int) -> None:
         body, width = self.body, THREADS // slices
-        with body.loop(build.reduced_size(self.reduction), f"t / {width}u", slices) as step:
-            self._combine(total, self._term(place, step))
+        length = build.reduced_size(self.reduction)
+        inner = STRIDE if length % STRIDE == 0 and sym.proves(length - STRIDE * slices // 2) else 1
+        with body.loop(length // inner, f"t / {width}u", slices) as step:
+            for k in range(inner):
+                self._combine(total, self._term(place, step * inner + k))
         span = THREADS
         while span > width:  # a tree of radix 8
             kept = max(width, span // 8)

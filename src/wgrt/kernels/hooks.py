@@ -94,12 +94,12 @@ class Hooks:
         return body, matrices.position(place[0], place[1] * lanes + body.lane), past
 
     def load(self, name: str, matrices: Matrices, edges: Edges, lanes: int = 4) -> None:
-        """Define `name(batch, row, col) -> vec4f`."""
-        result = "vec4f" if lanes == 4 else "f32"
+        """Define `name(batch, row, col)`, which gives a vector of four elements."""
+        result = types.name(matrices.node.dtype, lanes)
         if matrices.cols % lanes != 0:
             self.load(f"{name}_one", matrices, edges, lanes=1)
             parts = ", ".join(f"{name}_one(batch, row, col * 4u + {lane}u)" for lane in range(4))
-            self._define(f"{name}({_PARAMETERS}) -> vec4f", f"return vec4f({parts});")
+            self._define(f"{name}({_PARAMETERS}) -> {result}", f"return {result}({parts});")
             return
         body, position, past = self._clamped(matrices, edges, lanes)
         self._return(name, result, body, body.vector(matrices.node, position), past)
@@ -120,6 +120,12 @@ class Hooks:
             text = f"let v = {name}_f32(batch, row, col);\nreturn vec2u(pack2x16float(v.xy), pack2x16float(v.zw));"
         self._define(f"{name}({_PARAMETERS}) -> {result}", text)
 
+    def load_bytes(self, name: str, matrices: Matrices, edges: Edges) -> None:
+        """Define `name(batch, row, col) -> vec4u`, which gives sixteen int8 values as they are packed in memory."""
+        self.load(f"{name}_four", matrices, edges)
+        parts = ", ".join(f"pack4xI8({name}_four(batch, row, col * 4u + {word}u))" for word in range(4))
+        self._define(f"{name}({_PARAMETERS}) -> vec4u", f"return vec4u({parts});")
+
     def _return(self, name: str, result: str, body: Emitter, value: str, past: Collection[str]) -> None:
         body.add(f"return select({value}, {result}(), {' || '.join(past)});" if past else f"return {value};")
         self._define(f"{name}({_PARAMETERS}) -> {result}", body.text())
@@ -133,7 +139,7 @@ class Hooks:
         self._define(f"{name}({_PARAMETERS}, value: {takes}) -> {gives}", body.text())
 
     def store(self, batch_rank: int, edges: Edges) -> None:
-        """Define `finish(batch, row, col, value: vec4f)`, the epilogue, and `store(batch, row, col, finished)`.
+        """Define `finish(batch, row, col, value)`, the epilogue, and `store(batch, row, col, finished)`.
 
         They are apart so that a template can start the loads of several epilogues before the first store, which the
         shader's compiler would not move them past.
@@ -148,7 +154,10 @@ class Hooks:
             [f"batch, row, col * 4u + {k}u" for k in range(4)],
         )
         finished = ", ".join(f"finish_one({place}, value[{k}])" for k, place in enumerate(places))
-        self._define(f"finish({_PARAMETERS}, value: vec4f) -> {four}", f"return {four}({finished});")
+        self._define(
+            f"finish({_PARAMETERS}, value: {types.name(self.kernel.anchors[-1].dtype, 4)}) -> {four}",
+            f"return {four}({finished});",
+        )
         stores = (f"store_one({place}, value[{k}]);" for k, place in enumerate(places))
         self._define(f"store({_PARAMETERS}, value: {four})", "\n".join(stores))
 

@@ -1,4 +1,4 @@
-"""The tiled matrix product for core WebGPU, in float32 registers. Convolutions reach it through their load hook."""
+"""The tiled matrix product for core WebGPU: floats, int32 or packed int8. A convolution is one, by its load hook."""
 
 from __future__ import annotations
 
@@ -6,7 +6,9 @@ from dataclasses import dataclass
 
 from wgrt.ir import symbolic as sym
 from wgrt.ir.kernel import Kernel
+from wgrt.ir.packed import PackedMatMul
 from wgrt.kernels.hooks import Edges, Hooks, Matrices, Staged, render, store_all
+from wgrt.wgsl import types
 from wgrt.wgsl.capabilities import Capabilities
 from wgrt.wgsl.shader import Launch, Shader, Target
 
@@ -20,10 +22,10 @@ let tx = t % {{ across }}u;
 let ty = t / {{ across }}u % {{ down }}u;
 let slice = t / {{ across * down }}u;
 #for i in rows
-{% for j in cols %}var c{{ i }}_{{ j }} = vec4f(); {% endfor +%}
+{% for j in cols %}var c{{ i }}_{{ j }} = {{ sums }}(); {% endfor +%}
 #endfor
-{{ a.declare("vec4f") }}
-{{ b.declare("vec4f") }}
+{{ a.declare(word) }}
+{{ b.declare(word) }}
 {{ a.fetch("row0", "0u") }}
 {{ b.fetch("0u", "col0") }}
 var stage = 0u;
@@ -46,7 +48,7 @@ for (var k = {{ tile.k }}u; k < {{ depth }} + {{ tile.k }}u; k += {{ tile.k }}u)
     #for j in cols
     let b{{ step }}_{{ j }} = tile[at_b + {{ (4 * q + step) * tile.n // 4 + j * across }}u];
     #for i in rows
-    c{{ i }}_{{ j }} = fma(vec4f(a{{ i }}[{{ step }}]), b{{ step }}_{{ j }}, c{{ i }}_{{ j }});
+    c{{ i }}_{{ j }} = accumulate(a{{ i }}[{{ step }}], b{{ step }}_{{ j }}, c{{ i }}_{{ j }});
     #endfor
     #endfor
     #endfor
@@ -63,21 +65,33 @@ for (var k = {{ tile.k }}u; k < {{ depth }} + {{ tile.k }}u; k += {{ tile.k }}u)
 {{ store_rows(some) }}
 #endfor
 #else
+let at_c = (slice * {{ tile.m }}u + ty) * {{ tile.n // 4 }}u + tx;
 workgroupBarrier();
 #for i in rows
 #for j in cols
-tile[(slice * {{ tile.m }}u + ty + {{ i * down }}u) * {{ tile.n // 4 }}u + tx + {{ j * across }}u] = c{{ i }}_{{ j }};
+tile[at_c + {{ i * down * tile.n // 4 + j * across }}u] = bitcast<{{ word }}>(c{{ i }}_{{ j }});
 #endfor
 #endfor
 workgroupBarrier();
 for (var e = t; e < {{ area }}u; e += {{ tile.threads }}u) {
-  let total = tile[e]{% for s in range(1, tile.slices) %} + tile[e + {{ s * area }}u]{% endfor %};
+  var total = {{ sums }}();
+  #for s in range(tile.slices)
+  total += bitcast<{{ sums }}>(tile[e + {{ s * area }}u]);
+  #endfor
   let row = row0 + e / {{ tile.n // 4 }}u;
   let col = col0 + e % {{ tile.n // 4 }}u;
   store(batch, row, col, finish(batch, row, col, total));
 }
 #endif
 """
+
+ACCUMULATE = {
+    "vec4f": "fn accumulate(a: f32, b: vec4f, c: vec4f) -> vec4f { return fma(vec4f(a), b, c); }",
+    "vec4i": "fn accumulate(a: i32, b: vec4i, c: vec4i) -> vec4i { return a * b + c; }",
+    "vec4u": """fn accumulate(a: u32, b: vec4u, c: vec4i) -> vec4i {
+        return c + vec4i(dot4I8Packed(a, b.x), dot4I8Packed(a, b.y), dot4I8Packed(a, b.z), dot4I8Packed(a, b.w));
+    }""",
+}
 
 
 @dataclass(frozen=True)
@@ -116,10 +130,15 @@ def operands(kernel: Kernel) -> tuple[Matrices, Matrices]:
 def write(kernel: Kernel, target: Target, tile: Tile) -> list[Launch]:
     shader = Shader(target)
     (a, b), hooks = operands(kernel), Hooks(shader, kernel)
-    hooks.load("load_a", a, Edges(tile.m, tile.k, summed="col"))
-    hooks.load("load_b", b, Edges(tile.k, tile.n, summed="row"))
+    (product,) = kernel.anchors
+    # To the template, a word of four bytes is one element.
+    per_word = 4 if isinstance(product, PackedMatMul) else 1
+    load, sums = hooks.load_bytes if per_word == 4 else hooks.load, types.name(product.dtype, 4)
+    word = "vec4u" if per_word == 4 else sums
+    load("load_a", a, Edges(tile.m, tile.k * per_word, summed="col"))
+    load("load_b", b, Edges(tile.k, tile.n * per_word, summed="row"))
     hooks.store(a.batch_rank, Edges(tile.m, tile.n))
-    across, down, a_pitch = sym.ceildiv(b.cols, tile.n), sym.ceildiv(a.rows, tile.m), tile.k // 4 + 1
+    across, down, a_pitch = sym.ceildiv(product.shape[-1], tile.n), sym.ceildiv(a.rows, tile.m), tile.k // 4 + 1
     stages = tile.stages if 16 * tile.vectors(tile.stages) <= target.caps.workgroup_bytes else 1
 
     def store_rows(rows: list[int]) -> str:
@@ -133,7 +152,9 @@ def write(kernel: Kernel, target: Target, tile: Tile) -> list[Launch]:
         store_rows=store_rows,
         tiles=shader.size(across * down),
         tiles_across=shader.size(across),
-        depth=shader.size(a.cols),
+        depth=shader.size(b.rows),
+        word=word,
+        sums=sums,
         across=tile.n // tile.cols,
         down=tile.m // tile.rows,
         rows=range(tile.rows),
@@ -147,6 +168,6 @@ def write(kernel: Kernel, target: Target, tile: Tile) -> list[Launch]:
         a=Staged(shader, "load_a", tile.m, tile.k // 4, tile.threads, lambda r, c: r * a_pitch + c),
         b=Staged(shader, "load_b", tile.k, tile.n // 4, tile.threads, lambda r, c: r * (tile.n // 4) + c),
     )
-    memory = f"var<workgroup> tile: array<vec4f, {tile.vectors(stages)}>;"
+    memory = f"var<workgroup> tile: array<{word}, {tile.vectors(stages)}>;\n{ACCUMULATE[word]}"
     name = f"matmul {tile.m}x{tile.n}x{tile.k}"
     return [shader.finish(name, body, threads=tile.threads, groups=a.batches * across * down, declarations=memory)]

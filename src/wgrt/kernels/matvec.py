@@ -19,6 +19,7 @@ def launches(kernel: Kernel, target: Target) -> list[Launch]:
     left = graph.View(terms, a.dtype, (a,), own[:-1], (), None)
     right = graph.View(terms, b.dtype, (b,), (*own[: len(b.shape) - 2], *own[-2:]), (), None)
     shape = (*a.shape[:-1], 1, b.shape[-1])
-    total = graph.Reduce(shape, dtypes.F32, (graph.Map(terms, dtypes.F32, (left, right), "mul"),), "add", (k,))
+    wide = dtypes.working(product.dtype)
+    total = graph.Reduce(shape, wide, (graph.Map(terms, wide, (left, right), "mul"),), "add", (k,))
     template = rows if b.shape[-1] == 1 else columns
     return template.launches(kernel.replacing(product, views.reshape(total, product.shape)), target)

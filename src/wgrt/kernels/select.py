@@ -9,6 +9,7 @@ from pkgutil import iter_modules
 from wgrt import kernels
 from wgrt.ir import graph
 from wgrt.ir.kernel import Kernel
+from wgrt.ir.packed import PackedMatMul
 from wgrt.kernels import attention, map, matmul, matmul_units, matvec, reduce, registry, tiles, variants
 from wgrt.wgsl.shader import Launch, Target
 
@@ -25,8 +26,8 @@ def launches(kernel: Kernel, target: Target) -> list[Launch]:
             return registry.TEMPLATES[type(node)](kernel, target)
         case (graph.Reduce(), *_):
             return reduce.launches(kernel, target)
-        case (graph.MatMul(),):
-            few_rows = matvec.MAX_ROWS - matmul.operands(kernel)[0].rows
+        case (graph.MatMul() as node,):
+            few_rows = -1 if isinstance(node, PackedMatMul) else matvec.MAX_ROWS - matmul.operands(kernel)[0].rows
             ladder = [
                 (when, partial(_tiled, kernel, target, tile)) for when, tile in tiles.for_matmul(kernel, target.caps)
             ]

@@ -59,13 +59,14 @@ HALF = [
 def for_matmul(kernel: Kernel, caps: Capabilities) -> list[tuple[Dim, MatmulTile]]:
     a, b = matmul.operands(kernel)
     halves = caps.matrix is not None and a.node.dtype == b.node.dtype == dtypes.F16
-    depth, columns = sym.estimate(a.cols, typical=512), sym.estimate(b.cols, typical=512)
+    width = kernel.anchors[0].shape[-1]
+    depth, columns = sym.estimate(b.rows, typical=512), sym.estimate(width, typical=512)
     ladder: list[tuple[Dim, MatmulTile]] = []
     for rung in HALF if halves else FLOAT:
         tile = rung.tile
         wasteful = tile.n > 128 and -columns % tile.n > columns // 8
         if tile.fits(caps) and depth in rung.depth and columns in rung.columns and not wasteful:
-            groups = a.batches * sym.ceildiv(a.rows, tile.m) * sym.ceildiv(b.cols, tile.n)
+            groups = a.batches * sym.ceildiv(a.rows, tile.m) * sym.ceildiv(width, tile.n)
             ladder.append((groups - rung.groups, tile))
     return ladder
 

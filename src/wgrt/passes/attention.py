@@ -21,7 +21,7 @@ def recognise_attention(roots: Sequence[Node], max_head: int) -> list[Node]:
 
     def rule(node: Node, args: list[Node]) -> Node:
         found = _match(node, users, max_head) if isinstance(node, graph.MatMul) else None
-        if found is None:
+        if found is None or isinstance(new[found[1]], graph.Attention):
             new[node] = build.rebuild(node, args)
         else:
             scores, product, nan_to_zero = found
@@ -74,7 +74,7 @@ def _match(node: Node, users: Mapping[Node, list[Node | None]], max_head: int) -
     region = graph.walk(
         [scores], stop=lambda n: not isinstance(n, graph.Map) or n.depth < scores.depth - MAX_SCORE_STEPS
     )
-    products = [n for n in region if isinstance(n, graph.MatMul) and not n.constant]
+    products = [n for n in region if isinstance(n, graph.MatMul) and dtypes.is_float(n.dtype) and not n.constant]
     if not products:
         return None
     product = max(products, key=lambda n: n.depth)

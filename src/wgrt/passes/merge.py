@@ -27,7 +27,7 @@ def merge_products(roots: Sequence[Node]) -> list[Node]:
     users = graph.users_of(roots)
     siblings: defaultdict[Node, list[_Projection]] = defaultdict(list)
     for node in users:
-        if isinstance(node, graph.MatMul) and _has_plain_weight(node):
+        if isinstance(node, graph.MatMul) and dtypes.is_float(node.dtype) and _has_plain_weight(node):
             projection = _peel(node, users)
             readers = users[projection.end]
             # One that has an epilogue of its own is better left to it, and an output would have to be copied.

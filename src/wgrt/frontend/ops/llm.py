@@ -1,0 +1,197 @@
+"""The com.microsoft operators of language-model exports: block-quantised weights and grouped-query attention."""
+
+from __future__ import annotations
+
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from wgrt import errors
+from wgrt.frontend import fetch
+from wgrt.frontend.ops.activation import softmax
+from wgrt.frontend.ops.attention import join_heads, only, rotate, scores_of, split_heads, weighted
+from wgrt.frontend.ops.indexing import gather
+from wgrt.frontend.registry import MICROSOFT, one_of, op, require
+from wgrt.frontend.value import Value, constant, iota, matmul, positions, where, with_dim
+from wgrt.ir import dtypes, graph, guards, views
+from wgrt.ir import symbolic as sym
+from wgrt.ir.evaluate import evaluate
+from wgrt.ir.guards import ShapeError, pin, show
+from wgrt.ir.symbolic import Dim
+
+_WORDS: WeakKeyDictionary[graph.Node, graph.Node] = WeakKeyDictionary()
+
+
+def _fields(words: Value, axis: int, bits: int, count: Dim) -> Value:
+    """The first `count` numbers of `bits` that are packed along an axis, low bits first, as uint32."""
+    each = dtypes.bits(words.dtype) // bits
+    spread = words.cast(dtypes.U32).repeat(axis, each).narrow(axis, 0, count)
+    shifts = positions(spread.shape, graph.axes(spread.shape)[axis] % each * bits, dtypes.U32)
+    return (spread >> shifts) & (2**bits - 1)
+
+
+def _lifted(fields: Value, bits: int) -> Value:
+    """`2**bits + fields` as float32, made from its bits: a GPU converts integers far more slowly than it shifts."""
+    return ((fields << (23 - bits)) | ((127 + bits) << 23)).bitcast(dtypes.F32)
+
+
+def _as_words(packed: Value) -> Value:
+    """Rows of bytes as rows of uint32, without a copy, where they are weights."""
+    if not packed.node.constant or packed.shape[-1] % 4:
+        return packed
+    # The same node for each plan of a model, so that they share the weight on the device.
+    source = views.without_reshape(packed.node)
+    words = _WORDS.get(source)
+    if words is None:
+        words = _WORDS[source] = constant(np.ascontiguousarray(evaluate(source)).reshape(-1).view(np.uint32)).node
+    return Value(words).reshape(*packed.shape[:-1], packed.shape[-1] // 4)
+
+
+@op("MatMulNBits", domain=MICROSOFT)
+def matmul_nbits(
+    a: Value,
+    b: Value,
+    scales: Value,
+    zeros: Value | None = None,
+    groups: Value | None = None,
+    bias: Value | None = None,
+    *,
+    K: int,
+    N: int,
+    block_size: int,
+    bits: int = 4,
+    accuracy_level: int = 0,
+) -> Value:
+    """The weights stay packed, with `N` innermost, and are dequantised inside the product's loads."""
+    one_of("bits", bits, (2, 4, 8))
+    require(min(K, N) > 0 and block_size > 0 and block_size * bits % 8 == 0, "K, N or block_size is not usable")
+    require(b.dtype == dtypes.U8, f"the weights must be uint8, not {b.dtype}")
+    blocks = -(-K // block_size)
+
+    def by_block(table: Value) -> Value:
+        if groups is None:
+            return table.repeat(0, block_size).narrow(0, 0, K)
+        return table.take(0, groups.narrow(0, 0, K).checked_index(blocks))
+
+    words = _as_words(b.reshape(N, blocks * block_size * bits // 8)).move(0, 1)
+    if zeros is None:
+        middle = constant(1.5 * 2**bits, dtypes.F32)
+    elif dtypes.is_float(zeros.dtype):
+        middle = by_block(zeros.reshape(N, blocks).move(0, 1)).wide() + 2**bits
+    else:
+        middle = _lifted(by_block(_fields(zeros.reshape(N, -(-blocks * bits // 8)).move(0, 1), 0, bits, blocks)), bits)
+    weights = (_lifted(_fields(words, 0, bits, K), bits) - middle) * by_block(scales.reshape(N, blocks).move(0, 1))
+    product = matmul(a, weights.convert(a.dtype))
+    return product if bias is None else product + bias
+
+
+@op("GatherBlockQuantized", domain=MICROSOFT)
+def gather_block_quantised(
+    data: Value,
+    indices: Value,
+    scales: Value,
+    zeros: Value | None = None,
+    *,
+    bits: int = 4,
+    block_size: int = 128,
+    gather_axis: int = 0,
+    quantize_axis: int = 1,
+) -> Value:
+    one_of("bits", bits, (2, 4, 8))
+    require(block_size > 0, f"block_size is {block_size}")
+    axis, packed = data.axis(quantize_axis), data.dtype == dtypes.U8
+    values = _fields(data, axis, bits, data.shape[axis] * (8 // bits)) if packed else data
+
+    def by_block(table: Value) -> Value:
+        blocks = guards.extent(sym.ceildiv(values.shape[axis], block_size))
+        return (
+            table.expand(*with_dim(values.shape, axis, blocks))
+            .repeat(axis, block_size)
+            .narrow(axis, 0, values.shape[axis])
+        )
+
+    if zeros is None:
+        middle = constant(2 ** (bits - 1) * packed, dtypes.F32)
+    else:
+        zeros = _fields(zeros, axis, bits, scales.shape[axis]) if packed else zeros
+        middle = by_block(zeros).cast(dtypes.F32)
+    return gather((values.cast(dtypes.F32) - middle) * by_block(scales), indices, axis=gather_axis).convert(
+        scales.dtype
+    )
+
+
+def _appended(past: Value | None, new: Value, start: Value, length: Dim) -> Value:
+    """A cache of `length` places with `new` written from each row's `start` on."""
+    shape = with_dim(new.shape, 2, length)
+    place = iota((length, 1), 0) - start
+    own = [iota(shape, k) for k in range(4)]
+    taken = new.gather([own[0], own[1], place.maximum(0).minimum(new.shape[2] - 1), own[3]])
+    old = 0 if past is None or past.size == 0 else past.fit(2, length).expand(*shape)
+    return where((place >= 0) & (place < new.shape[2]), taken, old)
+
+
+@op("GroupQueryAttention", domain=MICROSOFT)
+def group_query_attention(
+    query: Value,
+    key: Value | None = None,
+    value: Value | None = None,
+    past_key: Value | None = None,
+    past_value: Value | None = None,
+    last_places: Value | None = None,
+    total: Value | None = None,
+    cos: Value | None = None,
+    sin: Value | None = None,
+    places: Value | None = None,
+    bias: Value | None = None,
+    head_sink: Value | None = None,
+    *,
+    num_heads: int,
+    kv_num_heads: int,
+    do_rotary: int = 0,
+    local_window_size: int = -1,
+    qk_output: int = 0,
+    rotary_interleaved: int = 0,
+    scale: float = 0.0,
+    smooth_softmax: int = -1,
+    softcap: float = 0.0,
+) -> list[Value]:
+    if head_sink is not None or smooth_softmax > 0 or qk_output:
+        raise errors.NotImplemented("head_sink, smooth_softmax and qk_output are not supported")
+    require(last_places is not None and total is not None, "it needs seqlens_k and total_sequence_length")
+    require(query.rank == 3 and 0 < kv_num_heads <= num_heads and num_heads % kv_num_heads == 0, "the heads do not fit")
+    assert last_places is not None and total is not None
+    if key is None or value is None:
+        heads = split_heads(query, num_heads + 2 * kv_num_heads)
+        query, key, value = heads.split(1, [num_heads, kv_num_heads, kv_num_heads])
+    else:
+        query, key, value = (
+            split_heads(query, num_heads),
+            split_heads(key, kv_num_heads),
+            split_heads(value, kv_num_heads),
+        )
+    batch, _, count, head = query.shape
+    if past_key is not None and past_key.rank == 4 and not guards.same(past_key.shape[3], pin(head)):
+        raise ShapeError(f"a cache of shape {show(*past_key.shape)} does not fit heads of {show(head)}")
+    (seen,) = fetch.dims(total)
+    if not guards.decide(seen - count):
+        raise ShapeError(f"total_sequence_length is {show(seen)}, but there are {show(count)} new tokens")
+    # The cache is either just the past, or a buffer with room to spare, which keeps its length.
+    room = 0 if past_key is None else past_key.shape[2]
+    length = guards.extent(sym.maximum(room, seen))
+    ends = last_places.reshape(batch, 1, 1, 1).checked_index(length) + 1
+    start = (ends - count).maximum(0)
+    own_place = iota((count, 1), 0) + start
+    if do_rotary:
+        require(cos is not None and sin is not None, "do_rotary needs cos_cache and sin_cache")
+        assert cos is not None and sin is not None
+        at = own_place.reshape(batch, count) if places is None else places
+        cos, sin = (table.take(0, at.checked_index(table.shape[0])) for table in (cos, sin))
+        query, key = rotate(query, cos, sin, rotary_interleaved), rotate(key, cos, sin, rotary_interleaved)
+    key, value = _appended(past_key, key, start, length), _appended(past_value, value, start, length)
+    keys = guards.extent(seen)
+    scores = scores_of(query, key.narrow(2, 0, keys), scale or None)
+    scores = (scores / softcap).tanh() * softcap if softcap else scores
+    scores = scores if bias is None else scores + bias.fit(-1, keys)
+    behind = own_place - iota((keys,), 0)
+    scores = only(scores, (behind >= 0) & (behind < local_window_size) if local_window_size > 0 else behind >= 0)
+    return [join_heads(weighted(softmax(scores), value.narrow(2, 0, keys))), key, value]
