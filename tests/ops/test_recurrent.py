@@ -144,3 +144,10 @@ def test_constant_inputs_give_the_same_on_the_host(device, op, attributes):
     proto.graph.initializer.extend(onnx.numpy_helper.from_array(x, name) for name, x in layer.feeds(3, 4).items())
     del proto.graph.input[:]
     assert "recurrence" not in kernels_run(check(proto.SerializeToString(), {}, providers=device), {})
+
+
+def test_float64_keeps_its_precision(device):
+    w, r, x = np.float64([[[0.3]]]), np.float64([[[0.7]]]), np.float64([[[0.1]], [[0.2]]])
+    data = model("(double[2,1,1] x) => (double[2,1,1,1] y) { y = RNN<hidden_size = 1>(x, w, r) }", w=w, r=r)
+    (y,) = wgrt.InferenceSession(data, providers=device).run(None, {"x": x})
+    np.testing.assert_allclose(y[1], np.tanh(0.06 + 0.7 * np.tanh(0.03)), rtol=1e-14)

@@ -11,12 +11,12 @@ from wgrt.ir.evaluate import evaluate
 from wgrt.ir.graph import Node
 
 
-def variable(kind: str, number: int = 0) -> Node:
-    """A float32 scalar that a cell can read.
+def variable(kind: str, number: int = 0, dtype: np.dtype = dtypes.F32) -> Node:
+    """A scalar that a cell can read.
 
     For one unit at one step: a `state`, a gate's `input` or its `product`, a `parameter`, or the `direction`.
     """
-    return graph.intern(graph.Input((), dtypes.F32, (), f"{kind}{number}"))
+    return graph.intern(graph.Input((), dtype, (), f"{kind}{number}"))
 
 
 @dataclass(frozen=True)
@@ -53,15 +53,15 @@ class Recurrence(graph.Standalone):
         for direction, backwards in enumerate(self.backwards):
             matrices = weights[direction].transpose(1, 0, 3, 2).reshape(gates, -1, units)[:, :units]
             states = list(initial[:, direction])
-            known = {variable("parameter", k): value for k, value in enumerate(parameters[direction])}
-            known[variable("direction")] = np.asarray(direction, real)
+            known = {variable("parameter", k, real): value for k, value in enumerate(parameters[direction])}
+            known[variable("direction", 0, real)] = np.asarray(direction, real)
             for step in range(int(lengths.max())):
                 live = step < lengths
                 time = np.where(live & backwards, lengths - 1 - step, step)
-                known |= {variable("input", k): inputs[time, rows, direction, k] for k in range(gates)}
+                known |= {variable("input", k, real): inputs[time, rows, direction, k] for k in range(gates)}
                 for phase in self.phases:
-                    known |= {variable("state", k): value for k, value in enumerate(states)}
-                    known |= {variable("product", k): states[phase.source] @ matrices[k] for k in phase.gates}
+                    known |= {variable("state", k, real): value for k, value in enumerate(states)}
+                    known |= {variable("product", k, real): states[phase.source] @ matrices[k] for k in phase.gates}
                     states = [
                         np.where(live[:, None], evaluate(new, known), old) for new, old in zip(phase.states, states)
                     ]

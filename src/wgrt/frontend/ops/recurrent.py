@@ -44,10 +44,6 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., Value], tuple[str, ...]]] = {
 }
 
 
-def _variables(kind: str, count: int) -> list[Value]:
-    return [Value(variable(kind, number)) for number in range(count)]
-
-
 def _phase(source: int, gates: range, *states: Value) -> Phase:
     return Phase(source, gates, tuple(state.node for state in states))
 
@@ -108,7 +104,18 @@ class _Layer:
             one_of("an activation", name.lower(), _ACTIVATIONS)
             function, takes = _ACTIVATIONS[name.lower()]
             functions.append(partial(function, **{key: given[key].pop(0) for key in takes if given[key]}))
-        return [partial(_by_direction, *pair) for pair in zip(functions[:count], functions[-count:])]
+        return [partial(self._by_direction, *pair) for pair in zip(functions[:count], functions[-count:])]
+
+    def variable(self, kind: str, number: int = 0) -> Value:
+        return Value(variable(kind, number, dtypes.working(self.x.dtype)))
+
+    def total(self, gate: int) -> Value:
+        """What a gate gets from the input and from the state."""
+        return self.variable("input", gate) + self.variable("product", gate)
+
+    def _by_direction(self, first: Function, second: Function, x: Value) -> Value:
+        a, b = first(x), second(x)
+        return a if a.node is b.node else where(self.variable("direction") > 0, b, a)
 
     def clipped(self, x: Value) -> Value:
         return x if self.clip is None else x.maximum(-self.clip).minimum(self.clip)
@@ -141,16 +148,6 @@ class _Layer:
         return [y.move(2, 0), *(state.move(1, 0) for state in last)] if self.layout else [y, *last]
 
 
-def _by_direction(first: Function, second: Function, x: Value) -> Value:
-    a, b = first(x), second(x)
-    return a if a.node is b.node else where(Value(variable("direction")) > 0, b, a)
-
-
-def _sums(count: int) -> list[Value]:
-    """What each gate gets from the input and from the state."""
-    return [x + product for x, product in zip(_variables("input", count), _variables("product", count))]
-
-
 @op("RNN")
 def rnn(
     x: Value,
@@ -162,7 +159,7 @@ def rnn(
     **attributes: Any,
 ) -> list[Value]:
     layer = _Layer.of(1, x, w, r, lengths, attributes)
-    (f,), (total,) = layer.functions("Tanh"), _sums(1)
+    (f,), total = layer.functions("Tanh"), layer.total(0)
     input_bias, state_bias = layer.vectors("B", b, 2).chunks(1, 2)
     return layer.run([_phase(0, range(1), f(layer.clipped(total)))], input_bias + state_bias, {"initial_h": initial_h})
 
@@ -182,18 +179,18 @@ def gru(
     layer = _Layer.of(3, x, w, r, lengths, attributes)
     f, g = layer.functions("Sigmoid", "Tanh")
     input_bias, state_bias = layer.vectors("B", b, 6).chunks(1, 2)
-    (h, gated_h, held_update), sums = _variables("state", 3), _sums(3)
-    update, reset = (f(layer.clipped(total)) for total in sums[:2])
+    h, gated_h, held_update = (layer.variable("state", number) for number in range(3))
+    update, reset = (f(layer.clipped(layer.total(gate))) for gate in range(2))
 
     def blend(share: Value, total: Value) -> Value:
         return (1 - share) * g(layer.clipped(total)) + share * h
 
     if not linear_before_reset:  # the reset gate comes between two products
         first = _phase(0, range(2), h, reset * h, update)
-        second = _phase(1, range(2, 3), blend(held_update, sums[2]), gated_h, held_update)
+        second = _phase(1, range(2, 3), blend(held_update, layer.total(2)), gated_h, held_update)
         return layer.run([first, second], input_bias + state_bias, {"initial_h": initial_h})
     outer_bias, inner_bias = state_bias.split(1, [2, 1])
-    total = Value(variable("input", 2)) + reset * (Value(variable("product", 2)) + Value(variable("parameter")))
+    total = layer.variable("input", 2) + reset * (layer.variable("product", 2) + layer.variable("parameter"))
     bias = input_bias + outer_bias.pad(1, 0, 1)
     return layer.run([_phase(0, range(3), blend(update, total))], bias, {"initial_h": initial_h}, inner_bias)
 
@@ -215,14 +212,14 @@ def lstm(
     layer = _Layer.of(4, x, w, r, lengths, attributes)
     f, g, squash = layer.functions("Sigmoid", "Tanh", "Tanh")
     input_bias, state_bias = layer.vectors("B", b, 8).chunks(1, 2)
-    sums, old = _sums(4), Value(variable("state", 1))
+    old = layer.variable("state", 1)
 
     def gate(number: int, cell: Value) -> Value:
-        peep = 0 if peepholes is None else Value(variable("parameter", number)) * cell
-        return f(layer.clipped(sums[number] + peep))
+        peep = 0 if peepholes is None else layer.variable("parameter", number) * cell
+        return f(layer.clipped(layer.total(number) + peep))
 
     admit = gate(0, old)
-    new = (1 - admit if input_forget else gate(2, old)) * old + admit * g(layer.clipped(sums[3]))
+    new = (1 - admit if input_forget else gate(2, old)) * old + admit * g(layer.clipped(layer.total(3)))
     phase, initial = (
         _phase(0, range(4), gate(1, new) * squash(new), new),
         {"initial_h": initial_h, "initial_c": initial_c},
