@@ -7,7 +7,6 @@ import threading
 import time
 from contextlib import suppress
 from functools import cache
-from importlib import import_module
 from itertools import count
 from typing import Any
 
@@ -37,12 +36,10 @@ class Driver:
     name: str
     wanted_features: frozenset[str]
 
-    def __init__(self, package: str, backend: str) -> None:
+    def __init__(self, api: Any, native: Any) -> None:
         global _process
         _process = os.getpid()
-        software.announce_to_vulkan()
-        self.api: Any = import_module(package)
-        self.native: Any = import_module(f"{package}.backends.{backend}._api")
+        self.api, self.native = api, native
         # `lib` is the C interface, and `checked` is the same with pending errors raised after each call.
         self.ffi, self.lib, self.checked = self.native.ffi, self.native.lib, self.native.libf
 
@@ -116,8 +113,11 @@ class Dawn(Driver):
     wanted_features = frozenset({"shader-f16", "subgroups", "timestamp-query", MATRICES, "host-mapped-pointer"})
 
     def __init__(self) -> None:
-        super().__init__("wgpudawn", "dawn")
-        self.extras: Any = import_module("wgpudawn.backends.dawn.extras")
+        import wgpudawn
+        from wgpudawn.backends.dawn import _api, extras
+
+        super().__init__(wgpudawn, _api)
+        self.extras = extras
         with suppress(RuntimeError):  # the caller has started Dawn already, with toggles of their own
             self.extras.set_instance_extras(
                 enable_toggles=["allow_unsafe_apis", "vulkan_enable_f16_on_nvidia", "use_vulkan_memory_model"]
@@ -173,7 +173,10 @@ class Wgpu(Driver):
     wanted_features = frozenset({"shader-f16", "subgroup", "timestamp-query"})
 
     def __init__(self) -> None:
-        super().__init__("wgpu", "wgpu_native")
+        import wgpu
+        from wgpu.backends.wgpu_native import _api
+
+        super().__init__(wgpu, _api)
         self._waiting: dict[int, list[int]] = {}
         self._numbers = count(1)
         self._mapped = self.ffi.callback(
@@ -208,6 +211,8 @@ NAMES = ("dawn", "wgpu")  # the faster first: Dawn costs less a dispatch, and on
 
 @cache
 def driver(name: str) -> Driver:
+    """Each is imported and started only when it is needed."""
+    software.announce_to_vulkan()
     return Dawn() if name == "dawn" else Wgpu()
 
 

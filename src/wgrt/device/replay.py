@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -88,11 +88,18 @@ class Replay:
             return None
         arriving = {tensor.slot: array for tensor, array in zip(self._inputs, arrays)}
         given: dict[int, Array] = {}  # by slot, the values that no kernel wrote
+        outputs = self.plan.outputs
+        leaving = (
+            {t.slot for t in leaves(outputs[k] for k, on_device in wanted.items() if on_device)} if outputs else ()
+        )
+        if self._status_may_be_set:
+            self.context.recorder.write(self._buffers[STATUS_SLOT], bytes(4))
+        self._status_may_be_set = bool(self.plan.errors)
         for stage, report in zip(self._stages, self._reports):
             sized = stage.sized(sizes)
             if sized is None:
                 return None
-            self._feed(arriving, first=stage is self._stages[0])
+            self._prepare(sized, arriving, leaving)
             given |= arriving
             self._dispatch(stage, sized, timings)
             if (step := stage.stage.host) is not None:
@@ -102,7 +109,7 @@ class Replay:
                     return None
                 arriving = {tensor.slot: array for tensor, array in zip(step.results, results)}
         assert sized is not None
-        return None if self.plan.outputs is None else self._collect(self.plan.outputs, sized, wanted, given)
+        return None if outputs is None else self._collect(outputs, sized, wanted, given)
 
     def _place(self, slot: int, buffer: Buffer) -> None:
         if self._buffers[slot] is not buffer:
@@ -110,31 +117,36 @@ class Replay:
             for stage in self._stages:
                 stage.rebind(slot)
 
-    def _reserve(self, needs: Iterable[tuple[int, int]]) -> None:
-        leases, pool = self._leases, self.context.storage
-        for slot, nbytes in needs:
-            lease = leases.get(slot)
-            if lease is None or lease.buffer.size < nbytes:
-                if lease is not None:
-                    pool.discard(leases.pop(slot))
-                lease = leases[slot] = pool.acquire(nbytes)
-            self._place(slot, lease.buffer)
+    def _reserve(self, needs: Sequence[tuple[int, int]], leaving: Collection[int]) -> None:
+        """Give each slot a buffer of enough bytes. The `leaving` ones will be handed to the caller."""
+        leases, pool, lodgings = self._leases, self.context.storage, self.plan.lodgings
+        homes = [slot if slot in leaving else lodgings.get(slot, slot) for slot, _ in needs]
+        short: dict[int, int] = {}
+        for home, (_, nbytes) in zip(homes, needs):
+            if home not in leases or leases[home].buffer.size < nbytes:
+                short[home] = max(nbytes, short.get(home, 0))
+        for home, nbytes in short.items():
+            # Room to spare is for sizes that change.
+            outgrown = home in leases
+            if outgrown:
+                pool.discard(leases.pop(home))
+            leases[home] = pool.acquire(nbytes, exact=not outgrown and home not in leaving)
+        for home, (slot, _) in zip(homes, needs):
+            if self._buffers[slot] is not leases[home].buffer:
+                self._place(slot, leases[home].buffer)
 
-    def _feed(self, arriving: Mapping[int, Array], first: bool) -> None:
-        if first:
-            if self._status_may_be_set:
-                self.context.recorder.write(self._buffers[STATUS_SLOT], bytes(4))
-            self._status_may_be_set = bool(self.plan.errors)
+    def _prepare(self, sized: Sized, arriving: Mapping[int, Array], leaving: Collection[int]) -> None:
+        uploads = {}
         for slot, array in arriving.items():
             if isinstance(array, DeviceTensor):
                 self._place(slot, array.lease.buffer)
             elif slot in self._used:
-                data = dtypes.pack(array)
-                self._reserve([(slot, data.size)])
-                self.context.transfers.upload(data, self._buffers[slot])
+                uploads[slot] = dtypes.pack(array)
+        self._reserve([*sized.needs, *((slot, data.size) for slot, data in uploads.items())], leaving)
+        for slot, data in uploads.items():
+            self.context.transfers.upload(data, self._buffers[slot])
 
     def _dispatch(self, stage: BoundStage, sized: Sized, timings: Timings | None) -> None:
-        self._reserve(sized.needs)
         calls = stage.calls(sized, self._buffers)
         if timings is None:
             self.context.recorder.dispatch(calls)

@@ -38,6 +38,8 @@ class TensorReader:
             if tensor.data_location != onnx.TensorProto.EXTERNAL:
                 return numpy_helper.to_array(tensor)
             return dtypes.unpack(self._external(tensor, dtypes.nbytes(dtype, shape)), dtype, shape)
+        except errors.Error:
+            raise
         except (ValueError, TypeError) as error:
             raise errors.InvalidGraph(
                 f"The data of tensor {tensor.name!r} does not fit its shape {list(shape)}: {error}."

@@ -77,5 +77,8 @@ class Plan:
     outputs: list[Nested[Tensor]] | None  # None if the plan only finds out what compiling needs to go on
     stages: tuple[Stage, ...]
     slots: int
+    # An input or an output has a slot to itself, so that it can be the caller's buffer. When it is not, it uses the
+    # buffer of the shared slot named here.
+    lodgings: dict[int, int]
     page_bytes: int
     errors: tuple[str, ...]  # the node that each code of the status word, from 1 on, stands for

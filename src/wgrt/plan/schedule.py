@@ -34,7 +34,7 @@ def schedule(
     errors: dict[str, int] = {}
     targets = [Target(caps, errors=errors) for _ in range(len(program.pauses) + 1)]
     work = list(map(_write, _stages(program, kernels), targets))
-    slots, weights = _assign_slots(program, work)
+    slots, lodgings, weights = _assign_slots(program, work)
 
     def tensor(node: Node) -> Tensor:
         return Tensor(node.dtype, node.shape, slots[views.without_reshape(node)])
@@ -49,7 +49,8 @@ def schedule(
     ]
     inputs = {name: map_nested(tensor, value) for name, value in program.inputs.items()}
     outputs = None if program.outputs is None else [map_nested(tensor, value) for value in program.outputs]
-    return Plan(inputs, outputs, tuple(stages), max(slots.values()) + 1, caps.binding_bytes, tuple(errors)), weights
+    total = max([*slots.values(), *lodgings.values()]) + 1
+    return Plan(inputs, outputs, tuple(stages), total, lodgings, caps.binding_bytes, tuple(errors)), weights
 
 
 def _stages(program: Program, kernels: Sequence[Kernel]) -> list[list[Kernel]]:
@@ -96,11 +97,13 @@ def _guards(program: Program, assumptions: Assumptions) -> list[tuple[Dim, ...]]
     return list(map(tuple, stages))
 
 
-def _assign_slots(program: Program, work: Sequence[Work]) -> tuple[dict[Node, int], dict[int, Node]]:
-    arriving = [*leaves(program.inputs.values()), *(node for pause in program.pauses for node in pause.results)]
-    own = dict.fromkeys([STATUS, *arriving, *map(views.without_reshape, program.roots())])
+def _assign_slots(program: Program, work: Sequence[Work]) -> tuple[dict[Node, int], dict[int, int], dict[int, Node]]:
+    """The slot of each tensor, `Plan.lodgings`, and the weight in each slot that holds one."""
+    inputs, outputs = leaves(program.inputs.values()), list(map(views.without_reshape, leaves(program.outputs or ())))
+    handed_over = [views.without_reshape(node) for pause in program.pauses for node in (*pause.args, *pause.results)]
+    unshared = dict.fromkeys([STATUS, *handed_over])
     lives: dict[Node, Life] = {}
-    born: dict[Node, int] = {}
+    born = dict.fromkeys(inputs, (0, 0))  # the stage and the time
     weights: dict[Node, None] = {}
     clock = count()
     for number, stage in enumerate(work):
@@ -108,18 +111,28 @@ def _assign_slots(program: Program, work: Sequence[Work]) -> tuple[dict[Node, in
             for binding in (binding for launch in launches for binding in launch.bindings):
                 node = binding.tensor
                 if binding.writable:
-                    born.setdefault(node, number)
-                if node not in born and node not in own:
+                    born.setdefault(node, (number, now))
+                if node not in born and node not in unshared:
                     weights[node] = None
-                elif node not in own:
-                    lives[node] = lives.get(node, (now, now))[0], now
-                    if born[node] != number:  # a shared buffer may be replaced by a larger one between stages
-                        own[node] = None
-    shared = share_buffers({node: life for node, life in lives.items() if node not in own})
-    groups = [*([node] for node in (*own, *weights)), *shared]
-    slots = {node: slot for slot, group in enumerate(groups) for node in group}
+                elif node in born:
+                    lives[node] = born[node][1], now
+                    if born[node][0] != number:  # a shared buffer may be replaced by a larger one between stages
+                        unshared[node] = None
+    for node in outputs:
+        if node in lives and born[node][0] == len(work) - 1:
+            lives[node] = lives[node][0], sym.MAX_SIZE
+        else:
+            unshared[node] = None
+    alone = dict.fromkeys([*unshared, *inputs, *outputs, *weights])
+    slots = {node: slot for slot, node in enumerate(alone)}
     assert slots[STATUS] == STATUS_SLOT
-    return slots, {slots[node]: node for node in weights}
+    lodgings = {}
+    for slot, tenants in enumerate(
+        share_buffers({n: life for n, life in lives.items() if n not in unshared}), len(alone)
+    ):
+        lodgings.update((slots[node], slot) for node in tenants if node in alone)
+        slots.update((node, slot) for node in tenants if node not in alone)
+    return slots, lodgings, {slots[node]: node for node in weights}
 
 
 def _needs(stage: Work, slots: dict[Node, int]) -> tuple[Need, ...]:
