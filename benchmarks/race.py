@@ -28,6 +28,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
+import onnx
+
+import wgrt
+from wgrt.device import software
 
 ENGINES = ("cpu", "webgpu", "webgpu-int64", "captured", "wgrt")
 PROVIDER_OPTIONS = {
@@ -73,15 +77,11 @@ def past_of(present: str) -> str:
 
 def updates_cache_in_place(model: Path) -> bool:
     """GroupQueryAttention can be captured only with its past and its present in one buffer."""
-    import onnx
-
     return any(node.op_type == "GroupQueryAttention" for node in onnx.load(model, load_external_data=False).graph.node)
 
 
 def open_session(engine: str, model: Path, sizes: dict[str, int]):
     if engine == "wgrt":
-        import wgrt
-
         return wgrt.InferenceSession(model)
     import onnxruntime as ort
 
@@ -90,6 +90,7 @@ def open_session(engine: str, model: Path, sizes: dict[str, int]):
         return ort.InferenceSession(model, providers=["CPUExecutionProvider"])
     import onnxruntime_ep_webgpu as plugin
 
+    software.announce_to_vulkan()  # so that the rival finds every adapter that wgrt does
     ort.register_execution_provider_library("webgpu", plugin.get_library_path())
     device = next(device for device in ort.get_ep_devices() if device.ep_name == plugin.get_ep_name())
     options = ort.SessionOptions()

@@ -75,6 +75,10 @@ def context_of(providers):
     return context(providers[0][1]["device_id"])
 
 
+def is_software(providers):
+    return context_of(providers).device.adapter.info["adapter_type"] == "CPU"
+
+
 def python(code, **environment):
     """Run a program in a process of its own, with these variables added to its environment."""
     variables = os.environ | {"PYTHONPATH": os.path.dirname(__file__)} | environment

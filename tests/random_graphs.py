@@ -188,6 +188,10 @@ class _Builder:
     def const(self, values, dtype: str = "int64") -> Tensor:
         return Tensor(self._name("c"), (np.array(values, dtype),) * RUNS, constant=True)
 
+    def setting(self, values) -> Tensor:
+        """Integers that decide a shape. Now and then they are fed, so that the run has to fetch them."""
+        return replace(self.const(values), constant=self.chance(0.93))
+
     def pick(self, types=TYPES, ranks=range(7), exact: bool = False) -> Tensor:
         """Usually a recent tensor, so that chains grow deep, and sometimes an old one, so that they branch."""
         fitting = [t for t in self.pool if t.dtype in types and t.rank in ranks and not (exact and t.precision)]
@@ -221,7 +225,7 @@ class _Builder:
     def shape(self, dims: list[Dim], of: Tensor) -> Tensor:
         """A shape as exporters compute it. Its changing sizes are those of `of`, or of an earlier tensor."""
         if all(map(is_fixed, dims)):
-            return self.const([dim[0] for dim in dims])
+            return self.setting([dim[0] for dim in dims])
         parts = []
         for dim in dims:
             if is_fixed(dim):
@@ -331,7 +335,7 @@ def slice_(b: _Builder) -> None:
         stride, length = b.one_of(1, 1, 1, 2, 3, -1, -2), max(x.dims[axis])
         near, far = b.one_of(0, 0, 1, 2, 4, length // 2, -length - 1), b.one_of(-1, -2, length // 2 + 1, 1 << 40)
         rows.append((near, far, axis, stride) if stride > 0 else (far, b.one_of(near, -(1 << 40)), axis, stride))
-    b.op("Slice", x, *map(b.const, zip(*rows)))
+    b.op("Slice", x, *map(b.setting, zip(*rows)))
 
 
 @step(2)
@@ -345,7 +349,7 @@ def expand(b: _Builder) -> None:
 @step(1)
 def tile(b: _Builder) -> None:
     x = b.pick(ranks=range(1, 5))
-    b.op("Tile", x, b.const([b.one_of(1, 1, 2, 3) for _ in x.dims]))
+    b.op("Tile", x, b.setting([b.one_of(1, 1, 2, 3) for _ in x.dims]))
 
 
 @step(3)
@@ -356,7 +360,7 @@ def pad(b: _Builder) -> None:
     pads = [b.one_of(*amounts) for _ in range(2 * x.rank)]
     kept = [min(dim) + min(pads[k], 0) + min(pads[k + x.rank], 0) for k, dim in enumerate(x.dims)]
     _need(min(kept) > 0 and (mode in ("constant", "edge") or all(p < kept[k % x.rank] for k, p in enumerate(pads))))
-    b.op("Pad", x, b.const(pads), *[b.leaf([], x.dtype)] * (mode == "constant" and b.chance(0.5)), mode=mode)
+    b.op("Pad", x, b.setting(pads), *[b.leaf([], x.dtype)] * (mode == "constant" and b.chance(0.5)), mode=mode)
 
 
 # Joining, cutting and picking
@@ -402,6 +406,37 @@ def gather(b: _Builder) -> None:
     else:
         dims = [b.dim() if k == axis % x.rank else dim for k, dim in enumerate(x.dims)]
         b.op("GatherElements", x, b.leaf(dims, index_type, bound=x.dims[axis]), axis=axis)
+
+
+@step(1)
+def scatter(b: _Builder) -> None:
+    x = b.pick(("float32", "int32", "int64"), range(1, 5))
+    axis, reduction = b.axis(x) % x.rank, b.one_of("add", "max", "min")
+    dims = [b.dim() if k == axis else dim for k, dim in enumerate(x.dims)]
+    indices, updates = b.leaf(dims, "int64", bound=x.dims[axis]), b.leaf(dims, x.dtype)
+    b.op("ScatterElements", x, indices, updates, axis=axis, reduction=reduction, rounds=True)
+
+
+@step(1)
+def top_k(b: _Builder) -> None:
+    x = b.pick(NUMBERS, range(1, 5), exact=True)
+    axis = b.axis(x)
+    _need(_filled(x, range(x.rank)))
+    b.op("TopK", x, b.setting([b.random.randint(1, min(x.dims[axis]))]), axis=axis, largest=b.one_of(0, 1), outputs=2)
+
+
+@step(1)
+def non_zero(b: _Builder) -> None:
+    x = b.pick(ranks=range(1, 4), exact=True)
+    b.op("NonZero", x)
+
+
+@step(1)
+def resize(b: _Builder) -> None:
+    x = b.pick(FLOATS, (4,))
+    _need(_filled(x, range(4)))
+    scales = b.const([1, 1, b.one_of(1, 2, 4), b.one_of(2, 4)], "float32")
+    b.op("Resize", x, b.const([], "float32"), scales, mode=b.one_of("nearest", "linear"), rounds=True)
 
 
 # Elementwise
@@ -481,6 +516,24 @@ def arg_extreme(b: _Builder) -> None:
     _need(_filled(x, range(x.rank)))
     options = {"axis": b.axis(x), "keepdims": b.one_of(0, 1), "select_last_index": b.one_of(0, 1)}
     b.op(b.one_of("ArgMax", "ArgMin"), x, **options)
+
+
+@step(1)
+def cumulative_sum(b: _Builder) -> None:
+    x = b.pick(("float32", "int32", "int64"), range(1, 5))
+    b.op("CumSum", x, b.const(b.axis(x)), exclusive=b.one_of(0, 1), reverse=b.one_of(0, 1), rounds=True)
+
+
+@step(2)
+def centre(b: _Builder) -> None:
+    """A statistic meets its source again, along the axis that it came from or, if that fits, along another."""
+    x = b.pick(FLOATS, range(1, 5))
+    axis = b.one_of(x.rank - 1, b.axis(x) % x.rank)
+    _need(_filled(x, [axis]))
+    statistic = b.op(b.one_of("ReduceMax", "ReduceMean"), x, b.const([axis]), keepdims=b.one_of(0, 1, 1), rounds=True)
+    if b.chance(0.3):
+        statistic = b.op("Transpose", statistic, perm=b.random.sample(range(statistic.rank), statistic.rank) or None)
+    b.op("Sub", x, statistic, rounds=True)
 
 
 @step(3)

@@ -4,9 +4,11 @@ For a long run, name the seeds: `WGRT_TEST_SEEDS=1000:5000 pytest tests/test_ran
 """
 
 import os
+from dataclasses import replace
 
 import numpy as np
 import pytest
+from helpers import context_of, is_software
 from random_graphs import Graph, generate
 
 import wgrt
@@ -42,8 +44,10 @@ def shrunk(graph: Graph, providers, kind: type[Exception]) -> Graph:
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_random_graph(seed, device_named, request):
+def test_random_graph(seed, device_named, request, monkeypatch):
     providers = device_named(("dawn", "wgpu", "dawn-core", "wgpu-core")[seed % 4])
+    if is_software(providers):  # where a shader on matrix units can take a minute to compile
+        monkeypatch.setattr(context_of(providers), "caps", replace(context_of(providers).caps, matrix=None))
     if seed % 3:
         request.getfixturevalue("checked_accesses")
     graph = generate(seed)

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import assert_close, check, context_of, kernels_run, model, normal, templates_run
+from helpers import assert_close, check, context_of, is_software, kernels_run, model, normal, templates_run
 from tile_tables import label, tiles_of
 
 import wgrt
@@ -11,6 +11,7 @@ from wgrt.kernels import matmul, matmul_units, matvec, tiles
 pytestmark = pytest.mark.usefixtures("checked_accesses")
 
 AFFINE = "({0}[B, M, {1}] a, {0}[B, {1}, {2}] b, {0}[{2}] bias) => (y) {{ t = MatMul(a, b) y = Add(t, bias) }}"
+SMALLEST_ON_UNITS = min(tiles_of(matmul_units.Tile), key=lambda tile: tile.m * tile.n * tile.k)
 
 
 def force(tile, providers, monkeypatch):
@@ -62,6 +63,8 @@ def test_a_tile_with_vector_loads(tile, kind, extra, both_drivers, monkeypatch):
 
 @pytest.mark.parametrize("tile", tiles_of(matmul_units.Tile), ids=label)
 def test_a_tile_on_matrix_units(tile, device_named, monkeypatch):
+    if is_software(device_named("dawn")) and tile.m * tile.n > 64 * 64:
+        pytest.skip("a software adapter takes minutes to compile a tile this large")
     force(tile, device_named("dawn"), monkeypatch)
     k, n = 2 * tile.k + 8, tile.n + 8
     session = wgrt.InferenceSession(model(AFFINE.format("float16", k, n)), providers=device_named("dawn"))
@@ -70,10 +73,21 @@ def test_a_tile_on_matrix_units(tile, device_named, monkeypatch):
 
 
 def test_matrix_units_at_ragged_edges(device_named, monkeypatch):
-    tile = min(tiles_of(matmul_units.Tile), key=lambda tile: tile.m * tile.n * tile.k)
-    force(tile, device_named("dawn"), monkeypatch)
+    force(SMALLEST_ON_UNITS, device_named("dawn"), monkeypatch)
     session = wgrt.InferenceSession(model(AFFINE.format("float16", "K", "N")), providers=device_named("dawn"))
-    assert any("units" in name for name in sweep(session, ragged(tile), np.float16))
+    assert any("units" in name for name in sweep(session, ragged(SMALLEST_ON_UNITS), np.float16))
+
+
+@pytest.mark.parametrize("channels", [3, 8])
+def test_a_convolution_on_matrix_units(channels, device_named, monkeypatch):
+    """Its padded windows are copied as they are packed in memory, four or eight values at a time."""
+    force(SMALLEST_ON_UNITS, device_named("dawn"), monkeypatch)
+    data = model(
+        f"(float16[1, {channels}, 11, 9] x) => (y) {{ y = Conv<pads = [1, 0, 1, 2], strides = [2, 1]>(x, w) }}",
+        w=normal(12, channels, 3, 3, dtype=np.float16),
+    )
+    feeds = {"x": normal(1, channels, 11, 9, dtype=np.float16)}
+    assert any("units" in name for name in kernels_run(check(data, feeds, providers=device_named("dawn")), feeds))
 
 
 @pytest.mark.parametrize("columns", ["N", 1, 24])
