@@ -24,10 +24,10 @@ def test_relative_accuracy(both_drivers, rng, op_type):
     np.testing.assert_allclose(run(both_drivers, op_type, x, opset=29)[0], expected, rtol=1e-5, atol=1e-37)
 
 
-@pytest.mark.parametrize(
-    "op_type",
-    "Relu LeakyRelu ThresholdedRelu Sigmoid HardSigmoid HardSwish Elu Selu Celu Softsign Shrink Gelu Mish Erf Tan".split(),  # noqa: SIM905
-)
+ACTIVATIONS = ["Relu", "LeakyRelu", "ThresholdedRelu", "Sigmoid", "HardSigmoid", "HardSwish", "Elu", "Selu", "Celu"]
+
+
+@pytest.mark.parametrize("op_type", [*ACTIVATIONS, "Softsign", "Shrink", "Gelu", "Mish", "Erf", "Tan"])
 def test_activation(device, rng, op_type):
     compare(device, op_type, 3 * normal(rng, 7, 9), tolerance=3e-5)
 

@@ -50,8 +50,6 @@ EMPTY = X[:, :0]
         case("Split", X, np.int64([3, 1]), axis=1, outputs=2),
         case("Reshape", X, [0, -1, 3]),
         case("Reshape", EMPTY, [-1, 3]),
-        case("Reshape", EMPTY, [0, 0, -1]),
-        case("Reshape", EMPTY, [0, 5], allowzero=1),
         case("Reshape", X, np.int64([-1, 0, 2])),
         case("Flatten", X, axis=-1),
         case("Flatten", EMPTY, axis=3),

@@ -7,10 +7,11 @@ from dataclasses import replace
 from typing import Any
 
 import onnx
-from onnx import defs, helper
+from onnx import checker, defs, helper
 
 from wgrt import errors
 from wgrt.frontend.model import Body, Operation, read_attribute, read_function
+from wgrt.frontend.registry import require
 from wgrt.frontend.tensors import TensorReader
 from wgrt.frontend.value import Value
 
@@ -36,12 +37,13 @@ def standard(operation: Operation, attributes: Mapping[str, Any], inputs: Sequen
         raise errors.NotImplemented(f"wgrt cannot run {operation.op_type} at opset {opset}")
     found: Any = schema(operation.domain, operation.op_type, opset)
     version, reader = max(_versions(found, opset)), TensorReader(None)
+    node = _checked_node(operation, attributes, opset)
     if version in found.function_opset_versions:
         data = found.get_function_with_opset_version(version)
     else:
-        node = helper.make_node(operation.op_type, operation.inputs, operation.outputs, **attributes)
         types = [_type(value).SerializeToString() for value in inputs]
         data = found.get_context_dependent_function_with_opset_version(version, node.SerializeToString(), types)
+        require(bool(data), "its attributes or the types of its inputs are not valid")
     defaults = {
         name: read_attribute(attribute.default_value, reader)
         for name, attribute in found.attributes.items()
@@ -51,7 +53,21 @@ def standard(operation: Operation, attributes: Mapping[str, Any], inputs: Sequen
     produced = {name for step in body.operations for name in step.outputs}
     # An optional output that the node leaves out is not produced. The first stands in for it, and nothing reads that.
     outputs = tuple(declared if declared.name in produced else body.outputs[0] for declared in body.outputs)
-    return replace(body, outputs=outputs, defaults=defaults)
+    return replace(body, outputs=outputs, given=defaults)
+
+
+def _checked_node(operation: Operation, attributes: Mapping[str, Any], opset: int) -> onnx.NodeProto:
+    given = {name: value for name, value in attributes.items() if value != []}
+    context = checker.C.CheckerContext()
+    context.ir_version, context.opset_imports = onnx.IR_VERSION, {operation.domain: opset}
+    try:
+        node = helper.make_node(
+            operation.op_type, operation.inputs, operation.outputs, domain=operation.domain, **given
+        )
+        checker.check_node(node, context)
+    except (checker.ValidationError, TypeError) as error:
+        raise errors.InvalidGraph(str(error).partition("\n")[0]) from None
+    return node
 
 
 def _type(value: Value | None) -> onnx.TypeProto:

@@ -59,6 +59,11 @@ class Value:
         require(-rank <= axis < rank, f"axis {axis} is out of range for rank {rank}")
         return axis % rank
 
+    def distinct_axes(self, axes: Axes, extra: int = 0) -> list[int]:
+        listed = self.axes(axes, extra)
+        require(len(set(listed)) == len(listed), f"axes {listed} repeat")
+        return listed
+
     def axes(self, axes: Axes, extra: int = 0) -> list[int]:
         listed = range(self.rank) if axes is None else [axes] if isinstance(axes, int) else axes
         return [self.axis(axis, extra) for axis in listed]
@@ -144,8 +149,7 @@ class Value:
         return self.reshape(*(dim for k, dim in enumerate(self.shape) if k not in listed))
 
     def unsqueeze(self, *axes: int) -> Value:
-        listed, dims = self.axes(axes, extra=len(axes)), iter(self.shape)
-        require(len(set(listed)) == len(listed), f"axes {list(axes)} repeat")
+        listed, dims = self.distinct_axes(axes, extra=len(axes)), iter(self.shape)
         return self.reshape(*(1 if k in listed else next(dims) for k in range(self.rank + len(axes))))
 
     def along(self, axis: int, rank: int) -> Value:

@@ -16,6 +16,7 @@ I32 = np.dtype(np.int32)
 I64 = np.dtype(np.int64)
 U8 = np.dtype(np.uint8)
 U32 = np.dtype(np.uint32)
+STRING = np.dtype(object)
 E8M0 = np.dtype(ml_dtypes.float8_e8m0fnu)  # a power of two
 
 

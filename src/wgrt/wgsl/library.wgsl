@@ -43,6 +43,17 @@ fn float_cos$N(x: $F) -> $F {
   return sine_less_turns$N(x, turns - 0.5) * (1.0 - 4.0 * fract(turns * 0.5));
 }
 
+// The built-in may be 4096 ULP off. This is the series about the nearest of 0, 45 and 90 degrees.
+fn float_atan$N(x: $F) -> $F {
+  let a = min(abs(x), $F(1e30));
+  let eighths = $F(a > $F(0.41421357)) + $F(a > $F(2.4142137));
+  let t = select(select(a, (a - 1.0) / (a + 1.0), eighths == $F(1.0)), -1.0 / a, eighths == $F(2.0));
+  let s = t * t;
+  let tail = 0.11111111 + s * (-0.09090909 + s * (0.07692308 - s * 0.06));
+  let angle = eighths * 0.7853982 + t + t * s * (-0.33333334 + s * (0.2 + s * (-0.14285715 + s * tail)));
+  return select(angle * sign(x), x, is_nan$N(x));
+}
+
 // The built-in has only an absolute error bound near 1.
 fn float_log$N(x: $F) -> $F {
   let r = (x - 1.0) / (x + 1.0);

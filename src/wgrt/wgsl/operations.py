@@ -31,8 +31,8 @@ _ANY = {
     "shl": "select({0} << ({U}({1}) & {U}(31u)), {T}(), {U}({1}) > {U}(31u))",
 }
 _FLOAT = {
-    **{op: op + "({0})" for op in ("floor", "ceil", "round", "sqrt", "exp", "atan")},
-    **{op: "float_" + op + "{N}({0})" for op in ("erf", "tanh", "sin", "cos", "log", "log1p", "expm1")},
+    **{op: op + "({0})" for op in ("floor", "ceil", "round", "sqrt", "exp")},
+    **{op: "float_" + op + "{N}({0})" for op in ("erf", "tanh", "sin", "cos", "atan", "log", "log1p", "expm1")},
     "div_exact": "exact_quotient{N}({0}, {1})",
     "min": "float_min{N}({0}, {1})",
     "max": "float_max{N}({0}, {1})",

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ml_dtypes
 import numpy as np
 
+from wgrt.frontend.ops.text import format_numbers, parse_numbers
 from wgrt.frontend.registry import one_of, op
 from wgrt.frontend.tensors import dtype_of
 from wgrt.frontend.value import Value, where
@@ -25,6 +26,10 @@ def cast_to(x: Value, dtype: np.dtype, saturate: int = 1, round_mode: str = "up"
     one_of("round_mode", round_mode, _CARRIES)
     if x.dtype == dtype:
         return x
+    if dtype == dtypes.STRING:
+        return format_numbers(x)
+    if x.dtype == dtypes.STRING:
+        x = parse_numbers(x, dtype)
     if dtype == dtypes.E8M0:
         return _power_of_two(x, saturate, round_mode)
     if saturate and dtypes.is_float(dtype) and dtypes.bits(dtype) == 8:

@@ -91,6 +91,9 @@ def conv_transpose(
     x, rank, spatial = x.expand(*with_dim(x.shape, 1, w.shape[0])), len(kernel), x.shape[2:]
     strides, dilations = per_axis("strides", strides, rank, 1), per_axis("dilations", dilations, rank, 1)
     pads, extra = per_axis("pads", pads, 2 * rank, 0), per_axis("output_padding", output_padding, rank, 0)
+    require(
+        len(output_shape or spatial) in (rank, rank + 2), f"output_shape is {output_shape}, for {rank} spatial axes"
+    )
     reach = [(size - 1) * dilation + 1 for size, dilation in zip(kernel, dilations)]
     taps = [-(-r // stride) for r, stride in zip(reach, strides)]
 

@@ -19,7 +19,7 @@ from wgrt.ir import symbolic as sym
 _CONSTANT_TYPES: dict[str, np.dtype] = {
     "value_float": dtypes.F32,
     "value_int": dtypes.I64,
-    "value_string": np.dtype(object),
+    "value_string": dtypes.STRING,
 }
 
 

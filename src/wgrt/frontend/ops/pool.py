@@ -6,7 +6,7 @@ from typing import Any
 
 from wgrt.frontend.ops.arithmetic import power
 from wgrt.frontend.ops.window import Window, channels_last
-from wgrt.frontend.registry import attributes_of, op, require
+from wgrt.frontend.registry import attributes_of, one_of, op, require
 from wgrt.frontend.value import Value, constant, positions, where
 from wgrt.ir import dtypes, graph
 from wgrt.ir import symbolic as sym
@@ -27,6 +27,7 @@ def _result(pooled: Value, window: Window, like: Value) -> Value:
 def max_pool(
     x: Value, *, kernel_shape: list[int], storage_order: int = 0, outputs: int, **geometry: Any
 ) -> list[Value]:
+    one_of("storage_order", storage_order, (0, 1))
     window, windows = _windows(x, kernel_shape, geometry, dtypes.limits(x.dtype)[0])
     largest = windows.max(window.kernel_axes)
     if outputs == 1:

@@ -9,7 +9,14 @@ from wgrt.frontend.ops.activation import leaky_relu, sigmoid
 from wgrt.frontend.ops.fused import embed_layer_norm, plus
 from wgrt.frontend.ops.linear import transposed
 from wgrt.frontend.ops.pool import average_pool, global_average_pool
-from wgrt.frontend.ops.quantise import dequantise, dynamic_quantise, matmul_integer, quantise, requantise
+from wgrt.frontend.ops.quantise import (
+    dequantise,
+    dynamic_quantise,
+    matmul_integer,
+    quantise,
+    requantise,
+    saturated,
+)
 from wgrt.frontend.registry import MICROSOFT, attributes_of, op, present, require, standard
 from wgrt.frontend.value import Value, concat, constant, where
 
@@ -98,11 +105,23 @@ _register("AveragePool", 1, _average_pool)
 
 
 @op("QLinearSoftmax", domain=MICROSOFT)
-def qlinear_softmax(*inputs: Value | None, axis: int = -1, **attributes: Any) -> Value:
+def qlinear_softmax(
+    x: Value,
+    x_scale: Value,
+    x_zero: Value | None = None,
+    y_scale: Value | None = None,
+    y_zero: Value | None = None,
+    *,
+    axis: int = -1,
+    **attributes: Any,
+) -> Value:
     """Its attribute `opset` says which Softmax it was made from."""
     require(attributes.keys() == {"opset"}, "its attributes are axis and opset")
-    lower = standard("Softmax", attributes["opset"]).lower
-    return _between(inputs, 1, lambda x: lower(x, axis=axis))
+    weights = standard("Softmax", attributes["opset"]).lower(dequantise(x, x_scale, x_zero), axis=axis)
+    steps = (
+        constant(1, x_scale.dtype).div_exact(present(y_scale, "y_scale").reshape()).floor()
+    )  # ONNX Runtime rounds this down
+    return saturated(weights * steps, present(y_zero, "y_zero_point").reshape(), x.dtype)
 
 
 @op("QLinearWhere", domain=MICROSOFT)

@@ -58,6 +58,7 @@ def quantise(
 ) -> Value:
     dtype = dtype_of(output_dtype) if output_dtype else dtypes.U8 if zero is None else zero.dtype
     require(zero is None or zero.dtype == dtype, f"output_dtype is {dtype}, which is not the type of the zero point")
+    require(dtypes.bits(dtype) <= (8 if dtypes.is_float(dtype) else 32), f"{dtype} is not a quantised type")
     steps = x.real().div_exact(_spread(scale, x, axis, block_size).real())
     rounding = dtype_of(precision) if precision else x.dtype if x.dtype == scale.dtype else steps.dtype
     steps = steps.cast(rounding).wide() if dtypes.is_float(rounding) else steps

@@ -167,7 +167,7 @@ def resize(
     mode: str = "nearest",
     nearest_mode: str = "round_prefer_floor",
 ) -> Value:
-    transform, listed = coordinate_transformation_mode, x.axes(axes or None)
+    transform, listed = coordinate_transformation_mode, x.distinct_axes(axes or None)
     one_of("mode", mode, ("nearest", "linear", "cubic"))
     one_of("nearest_mode", nearest_mode, ("round_prefer_floor", "round_prefer_ceil", "floor", "ceil"))
     one_of("coordinate_transformation_mode", transform, _TRANSFORMS)
@@ -203,6 +203,10 @@ def upsample_by_attribute(x: Value, *, scales: list[float], mode: str = "nearest
 @op("Resize", since=10)
 @op("Upsample", since=9)
 def upsample(x: Value, scales: Value, *, mode: str = "nearest") -> Value:
-    shrinks = mode == "nearest" and min(fetch.numbers(scales), default=1) < 1
-    rounding = "ceil" if shrinks else "floor"
-    return resize(x, None, scales, mode=mode, coordinate_transformation_mode="asymmetric", nearest_mode=rounding)
+    """The nearest pixel is the next one along an axis that shrinks, and the previous one along an axis that grows."""
+    factors = np.array(fetch.numbers(scales), dtypes.F32)
+    for part, rounding in ((factors.clip(max=1), "ceil"), (factors.clip(min=1), "floor")):
+        x = resize(
+            x, None, constant(part), mode=mode, coordinate_transformation_mode="asymmetric", nearest_mode=rounding
+        )
+    return x

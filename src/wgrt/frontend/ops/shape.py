@@ -108,8 +108,10 @@ def split(
     num_outputs: int | None = None,
     outputs: int,
 ) -> list[Value]:
+    require(num_outputs in (None, outputs), f"num_outputs is {num_outputs}, but it has {outputs} outputs")
     given = split if sizes is None else fetch.dims(sizes)
     if given:
+        require(len(given) == outputs, f"there are {len(given)} sizes for {outputs} outputs")
         return x.split(axis, as_shape(given))
     length = x.shape[x.axis(axis)]
     if decide(-(length % outputs)):
@@ -128,7 +130,7 @@ def _place(position: Dim, length: Dim, low: int, high: Dim) -> Dim:
 
 def _slice(x: Value, starts: Sequence[Dim], ends: Sequence[Dim], axes: Sequence[int], steps: Sequence[int]) -> Value:
     require(len(starts) == len(ends) == len(axes) == len(steps), "starts, ends, axes and steps differ in length")
-    for start, end, axis, step in zip(starts, ends, x.axes(axes), steps):
+    for start, end, axis, step in zip(starts, ends, x.distinct_axes(axes), steps):
         require(step != 0, "a step is 0")
         length, back = x.shape[axis], int(step < 0)
         if length != 0:
@@ -153,7 +155,7 @@ def slice_(x: Value, starts: Value, ends: Value, axes: Value | None = None, step
 def pad_axes(x: Value, pads: Sequence[Dim], axes: Sequence[int], mode: str, fill: Operand = 0) -> Value:
     one_of("mode", mode, ("constant", "reflect", "edge", "wrap"))
     require(len(pads) == 2 * len(axes), f"there are {len(pads)} pads for {len(axes)} axes")
-    for axis, before, after in zip(x.axes(axes), pads, pads[len(axes) :]):
+    for axis, before, after in zip(x.distinct_axes(axes), pads, pads[len(axes) :]):
         if before == 0 and after == 0:
             continue
         (total,) = as_shape([x.shape[axis] + before + after])

@@ -1,14 +1,97 @@
-"""Counting n-grams."""
+"""Operators on strings, which run on the host, and counting n-grams."""
 
 from __future__ import annotations
 
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
+from wgrt import errors
+from wgrt.frontend import fetch
+from wgrt.frontend.ops.ordering import compress
 from wgrt.frontend.registry import one_of, op, require
-from wgrt.frontend.value import Value, concat, constant, full
-from wgrt.ir import dtypes, graph, guards
+from wgrt.frontend.value import Value, broadcast_shapes, concat, constant, full, iota
+from wgrt.ir import dtypes, fold, graph, guards
+
+
+@dataclass(eq=False, repr=False)
+class _Python(graph.Standalone):
+    """A function of each element. It takes or gives strings, so it is never a kernel."""
+
+    function: Callable[..., Any]
+
+    def meaning(self, *args: np.ndarray) -> np.ndarray:
+        try:
+            return np.asarray(np.frompyfunc(self.function, len(args), 1)(*args), object).astype(self.dtype)
+        except (ValueError, OverflowError) as error:
+            raise errors.InvalidArgument(f"{self.origin} got a string that it cannot use: {error}.") from None
+
+
+def _each(function: Callable[..., Any], dtype: np.dtype, *operands: Value) -> Value:
+    require(dtypes.STRING in (dtype, operands[0].dtype), f"it needs strings, not {operands[0].dtype}")
+    shape = broadcast_shapes(*(x.shape for x in operands))
+    return Value(fold.finish(_Python(shape, dtype, tuple(x.expand(*shape).node for x in operands), function)))
+
+
+def format_numbers(x: Value) -> Value:
+    if not dtypes.is_float(x.dtype):
+        return _each(lambda n: str(int(n)), dtypes.STRING, x)
+    return _each(lambda n: f"{n:.8g}".replace("nan", "NaN").replace("inf", "INF"), dtypes.STRING, x.wide())
+
+
+def parse_numbers(x: Value, like: np.dtype) -> Value:
+    """In the widest type of the kind of `like`."""
+    if dtypes.is_float(like):
+        return _each(float, dtypes.F64, x)
+    return _each(lambda text: int(text.partition(".")[0]), like if dtypes.bits(like) == 64 else dtypes.I64, x)
+
+
+@op("StringConcat")
+def string_concat(a: Value, b: Value) -> Value:
+    require(a.dtype == b.dtype == dtypes.STRING, "both inputs must be strings")
+    return a + b
+
+
+@op("RegexFullMatch")
+def regex_full_match(x: Value, *, pattern: str = "") -> Value:
+    try:
+        compiled = re.compile(pattern, re.ASCII)
+    except re.error as error:
+        raise errors.InvalidGraph(f"its pattern is not one that Python's `re` can read: {error}") from None
+    return _each(lambda text: compiled.fullmatch(text) is not None, dtypes.BOOL, x)
+
+
+@op("StringSplit")
+def string_split(x: Value, *, delimiter: str = "", maxsplit: int = -1) -> list[Value]:
+    def pieces(text: str) -> list[str]:
+        return [] if not text else text.split(delimiter, maxsplit) if delimiter else text.strip().split(None, maxsplit)
+
+    counts = _each(lambda text: len(pieces(text)), dtypes.I64, x)
+    places = iota((guards.extent(*fetch.dims(counts.max().maximum(0))),), 0)
+    return [_each(lambda text, k: "".join(pieces(text)[k : k + 1]), dtypes.STRING, x.unsqueeze(-1), places), counts]
+
+
+@op("StringNormalizer")
+def string_normalizer(
+    x: Value,
+    *,
+    case_change_action: str = "NONE",
+    is_case_sensitive: int = 0,
+    locale: str = "",
+    stopwords: list[str] | None = None,
+) -> Value:
+    changes: dict[str, Callable[[str], str]] = {"NONE": str, "LOWER": str.lower, "UPPER": str.upper}
+    one_of("case_change_action", case_change_action, changes)
+    require(x.rank in (1, 2), f"the input has rank {x.rank}, but needs 1 or 2")
+    key = changes["NONE" if is_case_sensitive else "LOWER"]
+    dropped, words = set(map(key, stopwords or ())), x.reshape(x.shape[-1])
+    kept = compress(words, _each(lambda word: key(word) not in dropped, dtypes.BOOL, words))
+    kept = kept if kept.size != 0 else constant([""], dtypes.STRING)
+    return _each(changes[case_change_action], dtypes.STRING, kept).along(-1, x.rank)
 
 
 def _occurrences(rows: Value, grams: np.ndarray, step: int) -> Value:
@@ -52,7 +135,6 @@ def tf_idf_vectorizer(
     require(count == sum(part.shape[1] for part in parts) != 0 and min(ngram_indexes) >= 0, "ngram_indexes is wrong")
     sources = np.full(max(ngram_indexes) + 1, count, dtypes.I32)
     sources[ngram_indexes] = range(count)
-    y = concat(parts, 1).pad(1, 0, 1).take(1, constant(sources))
-    y = y.minimum(1) if mode == "IDF" else y
-    y = y * constant(weights, dtypes.F32).fit(0, len(sources), 1) if weights and mode != "TF" else y
-    return y.reshape(*x.shape[:-1], len(sources))
+    y = concat(parts, 1).minimum(1) if mode == "IDF" else concat(parts, 1)
+    y = y * constant(weights, dtypes.F32) if weights and mode != "TF" else y
+    return y.pad(1, 0, 1).take(1, constant(sources)).reshape(*x.shape[:-1], len(sources))

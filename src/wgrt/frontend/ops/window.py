@@ -48,6 +48,7 @@ class Window:
         ceil_mode: int = 0,
     ) -> Window:
         one_of("auto_pad", auto_pad, AUTO_PADS)
+        one_of("ceil_mode", ceil_mode, (0, 1))
         rank = len(spatial)
         require(
             rank > 0 and len(kernel) == rank, f"the kernel has {len(kernel)} axes, and the input {rank} spatial ones"
