@@ -98,3 +98,10 @@ def test_the_proofs_that_kernels_rely_on():
 def test_an_unknown_has_no_truth_value():
     with pytest.raises(TypeError, match="not known yet"):
         bool(A - 3)
+
+
+def test_an_expression_that_shares_its_parts_prints_briefly():
+    x = A
+    for k in range(60):
+        x = x // 3 + x % (k + 5)
+    assert len(repr(x)) < 1000

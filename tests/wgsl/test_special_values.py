@@ -87,3 +87,21 @@ def test_one_nan_or_infinity_decides_a_reduction(every_device):
     top, total = wgrt.InferenceSession(data, providers=every_device).run(None, {"x": x})
     np.testing.assert_array_equal(top[:, 0], [np.nan, np.inf, -np.inf, 1])
     np.testing.assert_array_equal(total[:, 0], [np.nan, np.inf, -np.inf, 333])
+
+
+def test_a_constant_that_fusion_exposes_may_overflow(both_drivers):
+    """Each row is written out element by element, so the functions meet the constant column as a literal."""
+    nodes = ["Exp(joined)", "Sqrt(negated)", "Mul(joined, joined)", "Div(joined, less)"]
+    lines = "\n".join(f"t{k} = {node} r{k} = ReduceSum(t{k}, last)" for k, node in enumerate(nodes))
+    data = model(
+        f"""(float[3, 2] x) => (r0, r1, r2, r3) {{
+            joined = Concat<axis = 1>(x, column)
+            negated = Neg(joined)
+            less = Concat<axis = 1>(x, zeros)
+            {lines}
+        }}""",
+        column=np.full((3, 1), 1e30, np.float32),
+        zeros=np.zeros((3, 1), np.float32),
+        last=[-1],
+    )
+    check(data, {"x": -abs(normal(3, 2))}, providers=both_drivers)

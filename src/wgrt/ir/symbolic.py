@@ -40,7 +40,13 @@ class Atom:
     high: Dim
 
     def __repr__(self) -> str:
-        return self.name or f"{self.kind}({self.args[0]}, {self.args[1]})"[:200]
+        return self.name or _describe(self)
+
+
+@_cached
+def _describe(atom: Atom) -> str:
+    """Cached and cut short, because an expression that shares its parts can be exponentially long as text."""
+    return f"{atom.kind}({atom.args[0]}, {atom.args[1]})"[:200]
 
 
 _atoms: WeakValueDictionary[str, Atom] = WeakValueDictionary()

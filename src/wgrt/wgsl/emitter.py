@@ -8,7 +8,7 @@ computed lane by lane.
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,6 +26,7 @@ Position = tuple[Dim, ...]
 class Term(NamedTuple):
     text: str  # a name or a literal
     vector: bool = False
+    constant: Any = None  # the value, if it is a literal
 
 
 class Emitter(Block):
@@ -76,7 +77,8 @@ class Emitter(Block):
             return self._load(node, position)
         match node:
             case graph.Constant():
-                return Term(types.literal(fold.uniform_value(node), node.dtype))
+                constant = fold.uniform_value(node)
+                return Term(types.literal(constant, node.dtype), constant=constant)
             case graph.Map():
                 return self._map(node, position)
             case graph.View():
@@ -172,17 +174,21 @@ class Emitter(Block):
         return position
 
     def _hide_from_compiler(self, node: graph.Map, terms: Sequence[Term]) -> Sequence[Term]:
-        """`x * 0` and `x - x` are NaN for some x, but get folded to 0; a constant division by 0 does not compile."""
+        """`x * 0` and `x - x` are NaN for some x, but get folded to 0.
+
+        A division by a literal 0 does not compile, nor does arithmetic on literals alone that overflows or is NaN.
+        """
         if node.op in ("sub", "div") and dtypes.is_float(node.dtype) and terms[0] == terms[1]:
             lanes = self.lanes if terms[1].vector else 1
             words, floats = types.name(dtypes.U32, lanes), types.name(dtypes.F32, lanes)
             hidden = f"bitcast<{floats}>(bitcast<{words}>({terms[1].text}) | {words}({types.OPAQUE_ZERO}))"
             return terms[0], Term(self.let(hidden), terms[1].vector)
-        if node.op not in ("mul", "div", "rem"):
-            return terms
+        only_literals = all(term.constant is not None for term in terms)
         return [
-            Term(self.let(types.literal(value, arg.dtype, opaque=True))) if value == 0 else term
-            for term, arg, value in zip(terms, node.args, map(fold.uniform_value, node.args))
+            Term(self.let(types.literal(term.constant, arg.dtype, opaque=True)))
+            if only_literals or (term.constant == 0 and node.op in ("mul", "div", "rem"))
+            else term
+            for term, arg in zip(terms, node.args)
         ]
 
     def _bounds(self, node: graph.View, position: Position) -> list[tuple[Dim, Dim]]:
