@@ -1,11 +1,13 @@
 """One session under shapes that change."""
 
 import numpy as np
+import onnx
 import pytest
 from helpers import check, context_of, model, normal
 from networks import encoder, tokens
 
 import wgrt
+from wgrt.session import plans
 
 
 def test_a_new_shape_compiles_nothing_after_warm_up(both_drivers):
@@ -82,3 +84,16 @@ def test_shapes_that_do_not_fit_name_the_node_and_leave_the_session_usable(devic
     with pytest.raises(wgrt.InvalidArgument, match=r"Add node 'sum'.*\[3\] and \[4\]"):
         session.run(None, {"x": normal(3), "y": normal(4)})
     np.testing.assert_array_equal(session.run(None, {"x": normal(3), "y": normal(3)})[0], 2 * normal(3))
+
+
+def test_more_specialised_plans_than_are_kept(device, monkeypatch):
+    monkeypatch.setattr(plans, "MAX_PLANS", 2)
+    data = model('(float[1, 1, 3, 3] x, float[4] scales) => (y) { y = Resize(x, "", scales) }')
+    runs = [{"x": normal(1, 1, 3, 3), "scales": np.float32([1, 1, k, 2])} for k in (1, 2, 3, 4, 1, 4, 2)]
+    assert len(check(data, *runs, providers=device)._plans.replays) <= 2
+
+
+def test_an_input_of_unknown_rank(device):
+    proto = onnx.load_from_string(model("(float[3] x) => (y) { y = Softmax(x) }"))
+    proto.graph.input[0].type.tensor_type.ClearField("shape")
+    check(proto.SerializeToString(), *({"x": normal(*s)} for s in [(3,), (2, 5), (4,), (0, 2, 2)]), providers=device)

@@ -108,3 +108,26 @@ def test_wrong_bindings(device):
     binding.bind_ortvalue_output("y", on(device, normal(5)))
     with pytest.raises(wgrt.InvalidArgument, match=r"Output 'y' does not fit.*\[5\].*\[4\]"):
         session.run_with_iobinding(binding)
+
+
+def test_outputs_on_the_device_may_be_empty_or_be_the_input(both_drivers):
+    session = wgrt.InferenceSession(model("(float[N] x) => (y, float[N] x) { y = Neg(x) }"), providers=both_drivers)
+    for length in (0, 3, 0, 3):
+        binding, x = session.io_binding(), normal(length)
+        binding.bind_ortvalue_input("x", on(both_drivers, x))
+        binding.bind_output("y", "webgpu")
+        binding.bind_output("x", "webgpu")
+        session.run_with_iobinding(binding)
+        np.testing.assert_array_equal(binding.copy_outputs_to_cpu(), [-x, x])
+
+
+def test_a_bad_index_names_its_node_though_nothing_is_downloaded(device):
+    data = model("(int64[1] i, int64[N] j) => (y) { a = Gather(w, i) b = Gather(w, j) y = Add(a, b) }", w=normal(100))
+    session = wgrt.InferenceSession(data, providers=device)
+    binding = session.io_binding()
+    binding.bind_output("y", "webgpu")
+    for i, j, node in [(100, 0, "a"), (0, 100, "b")]:
+        binding.bind_cpu_input("i", np.array([i]))
+        binding.bind_cpu_input("j", np.array([j]))
+        with pytest.raises(wgrt.InvalidArgument, match=f"Gather node '{node}'"):
+            session.run_with_iobinding(binding)

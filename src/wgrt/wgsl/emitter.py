@@ -61,7 +61,8 @@ class Emitter(Block):
             if node.bounds and fold.uniform_value(node.args[1]) != 0:
                 return None
             bounds += self._bounds(node, position)
-            node, position = node.args[0], graph.at(node.shape, position, node.index)
+            position = graph.at(node.shape, position, node.index)
+            node = node.args[0]
         if node not in self.stored or node.dtype != dtypes.F16:
             return None
         offset, tests = self._aligned(graph.flatten(position, node.shape)), self._tests(bounds)
@@ -173,7 +174,7 @@ class Emitter(Block):
             return graph.at(node.shape, position, node.expressions())
         return position
 
-    def _hide_from_compiler(self, node: graph.Map, terms: Sequence[Term]) -> Sequence[Term]:
+    def _hide_from_compiler(self, node: graph.Map, terms: list[Term]) -> list[Term]:
         """`x * 0` and `x - x` are NaN for some x, but get folded to 0.
 
         A division by a literal 0 does not compile, nor does arithmetic on literals alone that overflows or is NaN.
@@ -182,7 +183,7 @@ class Emitter(Block):
             lanes = self.lanes if terms[1].vector else 1
             words, floats = types.name(dtypes.U32, lanes), types.name(dtypes.F32, lanes)
             hidden = f"bitcast<{floats}>(bitcast<{words}>({terms[1].text}) | {words}({types.OPAQUE_ZERO}))"
-            return terms[0], Term(self.let(hidden), terms[1].vector)
+            return [terms[0], Term(self.let(hidden), terms[1].vector)]
         only_literals = all(term.constant is not None for term in terms)
         return [
             Term(self.let(types.literal(term.constant, arg.dtype, opaque=True)))
