@@ -7,10 +7,12 @@ import sys
 import typer
 
 from wgrt.cli.doctor import doctor
+from wgrt.cli.generate import generate
 from wgrt.errors import Error
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(doctor)
+app.command()(generate)
 
 
 @app.callback()

@@ -14,9 +14,9 @@ from wgrt.device import adapters, drivers
 from wgrt.device.options import DeviceOptions
 from wgrt.device.pipelines import Pipelines
 from wgrt.device.pool import Buffer, Lease, Pool
-from wgrt.device.recorder import Recorder
+from wgrt.device.recorder import Call, Recorder
 from wgrt.device.transfer import Transfers
-from wgrt.errors import DeviceError, Error, InvalidArgument, OutOfMemory
+from wgrt.errors import DeviceError, InvalidArgument, OutOfMemory
 from wgrt.ir import dtypes
 
 
@@ -28,6 +28,7 @@ class Context:
         self.caps = self.driver.capabilities(self.device)
         self.pipelines = Pipelines(self.driver, self.device, trusted=options.validation != "full")
         self.recorder = Recorder(self.driver, self.device)
+        self.deferred: list[Call] = []  # dispatches that wait to share a submit; they go before any other use
         self.pools: list[Pool] = []
         usage = self.driver.api.BufferUsage
         both_ways = usage.COPY_SRC | usage.COPY_DST
@@ -77,10 +78,12 @@ class Context:
         drivers.check_process()
         with drivers.LOCK:
             try:
+                if self.deferred:
+                    calls, self.deferred = self.deferred, []
+                    self.recorder.dispatch(calls)
+                    self.recorder.flush()
                 yield
-            except (self.driver.api.GPUError, RuntimeError) as error:
-                if isinstance(error, Error):
-                    raise
+            except self.driver.api.GPUError as error:
                 raise DeviceError(f"The device failed: {error}") from error
             finally:
                 self.recorder.discard()

@@ -78,10 +78,11 @@ class Replay:
     ) -> dict[int, Nested[Array]] | None:
         """The outputs that `wanted` lists by number, on the device where it says True.
 
+        If it lists none, the run does not wait for the GPU, and leaves an index error to the next one that does.
         None if this run needs another plan. `reported` has then gained what the host steps found.
         """
         sizes: dict[str, int] = {}
-        arrays = leaves(feeds.values())
+        arrays: list[Array] = leaves(feeds.values())
         if _structure(feeds) != self._structure or not all(
             _matches(pattern, array.shape, sizes) for pattern, array in zip(self._shapes, arrays)
         ):
@@ -109,6 +110,10 @@ class Replay:
                     return None
                 arriving = {tensor.slot: array for tensor, array in zip(step.results, results)}
         assert sized is not None
+        if outputs is not None and not wanted:
+            self._status_may_be_set = False
+            self.context.recorder.flush()
+            return {}
         return None if outputs is None else self._collect(outputs, sized, wanted, given)
 
     def _place(self, slot: int, buffer: Buffer) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import OrderedDict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -17,20 +17,40 @@ from wgrt.plan.data import Dispatch, Stage, Tensor
 from wgrt.plan.sizes import evaluator
 from wgrt.wgsl.shader import fold_groups
 
+T = TypeVar("T")
+
 REMEMBERED_SHAPES = 256
 REMEMBERED_GROUPS = 4  # for each dispatch; a cache that stays on the device takes turns among a few buffers
 
 
 @dataclass
+class Work:
+    """The dispatches that run. Neighbouring shapes, such as those of one token and the next, often share it."""
+
+    active: list[tuple[int, int, int]]  # dispatches, and their workgroups in x and y
+    calls: list[Call]
+    version: int = -1  # of the bindings that `calls` holds
+
+
+@dataclass(frozen=True)
 class Sized:
     """A stage with its expressions evaluated."""
 
     uniform: bytes
     needs: list[tuple[int, int]]  # slots and bytes
-    active: list[tuple[int, int, int]]  # dispatches, and their workgroups in x and y
+    work: Work
     shapes: list[tuple[int, ...]]  # of the tensors that it yields
-    calls: list[Call]
-    version: int = -1  # of the bindings that `calls` holds
+
+    @property
+    def active(self) -> list[tuple[int, int, int]]:
+        return self.work.active
+
+
+def _distinct(items: Iterable[T]) -> tuple[list[T], list[int]]:
+    """The different items, and the place among them of each item. Layers repeat, so there are few."""
+    places: dict[T, int] = {}
+    numbers = [places.setdefault(item, len(places)) for item in items]
+    return list(places), numbers
 
 
 class BoundStage:
@@ -38,14 +58,12 @@ class BoundStage:
         self.context, self.stage, self._page_bytes = context, stage, page_bytes
         dispatches = stage.dispatches
         self._guards = evaluator(stage.guards)
-        self._evaluate = evaluator(
-            stage.sizes,
-            [need.nbytes for need in stage.needs],
-            [need.when for need in stage.needs],
-            [dispatch.groups for dispatch in dispatches],
-            [dispatch.when for dispatch in dispatches],
-            *(tensor.shape for tensor in yields),
-        )
+        grids, self._grid_of = _distinct((dispatch.groups, dispatch.when) for dispatch in dispatches)
+        amounts, self._amount_of = _distinct((need.nbytes, need.when) for need in stage.needs)
+        shapes, self._shape_of = _distinct(tensor.shape for tensor in yields)
+        columns = ([pair[k] for pair in pairs] for pairs in (amounts, grids) for k in (0, 1))
+        self._evaluate = evaluator(stage.sizes, *columns, *shapes)
+        self._last_work: tuple[list[int], Work | None] = [], None
         self._sized: OrderedDict[tuple[int, ...], Sized] = OrderedDict()
         self._first_sizes: dict[str, int] | None = None
         self._varied: set[str] = set()
@@ -69,15 +87,21 @@ class BoundStage:
             return found
         if min(self._guards(sizes)[0], default=0) < 0:
             return None
-        words, nbytes, needed, groups, when, *shapes = self._evaluate(sizes)
+        words, nbytes, needed, groups, when, *dims = self._evaluate(sizes)
         needs: dict[int, int] = {}
-        for need, amount, condition in zip(self.stage.needs, nbytes, needed):
-            if condition >= 0 and amount > needs.get(need.slot, -1):
-                needs[need.slot] = amount
-        active = [(k, *fold_groups(count)) for k, count in enumerate(groups) if when[k] >= 0]
-        self._compile([*(k for k, _, _ in active), *self._foreseen(sizes)])
+        for need, k in zip(self.stage.needs, self._amount_of):
+            if needed[k] >= 0 and nbytes[k] > needs.get(need.slot, -1):
+                needs[need.slot] = nbytes[k]
+        counts, (last_counts, work) = [count * (holds >= 0) for count, holds in zip(groups, when)], self._last_work
+        if work is None or counts != last_counts:
+            folded = list(map(fold_groups, counts))
+            work = Work([(number, *folded[k]) for number, k in enumerate(self._grid_of) if counts[k]], [])
+            self._compile(number for number, _, _ in work.active)
+            self._last_work = counts, work
+        self._compile(self._foreseen(sizes))
         uniform = np.array([word & 0xFFFFFFFF for word in words], np.uint32).tobytes()
-        found = self._sized[key] = Sized(uniform, list(needs.items()), active, list(map(tuple, shapes)), [])
+        shapes = list(map(tuple, dims))
+        found = self._sized[key] = Sized(uniform, list(needs.items()), work, [shapes[k] for k in self._shape_of])
         if len(self._sized) > REMEMBERED_SHAPES:
             self._sized.popitem(last=False)
         return found
@@ -96,7 +120,7 @@ class BoundStage:
                 for name, value in sizes.items()
             }
             chosen.update(k for k, condition in enumerate(self._evaluate(trial)[4]) if condition >= 0)
-        return chosen
+        return {number for number, k in enumerate(self._grid_of) if k in chosen}
 
     def certain(self) -> list[Dispatch]:
         """The dispatches that every run needs."""
@@ -121,13 +145,13 @@ class BoundStage:
         if sized.uniform != self._written:
             self.context.recorder.write(self._uniform.buffer, sized.uniform)
             self._written = sized.uniform
-        if sized.version != self._version:
-            pipelines, groups = self._pipelines, self._groups
-            sized.calls = [
-                (pipelines[k]._internal, groups[k] or self._group(k, buffers), x, y) for k, x, y in sized.active
+        work, pipelines, groups = sized.work, self._pipelines, self._groups
+        if work.version != self._version:
+            work.calls = [
+                (pipelines[k]._internal, groups[k] or self._group(k, buffers), x, y) for k, x, y in work.active
             ]
-            sized.version = self._version
-        return sized.calls
+            work.version = self._version
+        return work.calls
 
     def _group(self, number: int, buffers: Sequence[Buffer]) -> Any:
         dispatch, old, page = self.stage.dispatches[number], self._old_groups[number], self._page_bytes

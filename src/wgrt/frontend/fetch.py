@@ -56,7 +56,8 @@ class Pauses:
 def unknown(name: str, assumptions: guards.Assumptions, literal: bool = False, guess: int | None = None) -> Dim:
     """A new size, unless the run has shown a value that a size cannot take, which is then baked in."""
     hint = assumptions.hints.get(name, guess)
-    return hint if hint is not None and (literal or not 1 <= hint <= sym.MAX_SIZE) else sym.size(name)
+    least = 2 if name in assumptions.ones else 1
+    return hint if hint is not None and (literal or not least <= hint <= sym.MAX_SIZE) else sym.size(name)
 
 
 def arrived(node: graph.Input) -> Value:
@@ -147,6 +148,13 @@ def condition(value: Value, guess: int | None = 1) -> bool:
     require(value.dtype == dtypes.BOOL and guards.same(value.size, 1), "the condition must be one bool")
     known = _known(value.node)
     return bool(guards.pin(_current.get().fetch(value.node, guess)[0]) if known is None else known.item())
+
+
+def condition_is_certain(value: Value) -> None:
+    """Raise NeedsHints if the way that a branch goes was only guessed."""
+    pauses = _current.get()
+    if value.node in pauses.made and number_name(pauses.made[value.node].name, 0) not in pauses.assumptions.hints:
+        raise guards.NeedsHints
 
 
 def scalar(values: list[Any], name: str) -> Any:

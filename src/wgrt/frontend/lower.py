@@ -121,7 +121,7 @@ class _Lowering:
         }
         opset = self.model.opsets.get(operation.domain, 1)
         function = self.model.functions.get((operation.domain, operation.op_type))
-        operator = registry.find(operation.domain, operation.op_type, opset)
+        operator = operation.operator or self.model.operator(operation.domain, operation.op_type)
         if function is None and not operation.op_type.startswith(_TAKE_CONTAINERS):
             registry.require(all(x is None or isinstance(x, Value) for x in inputs), "its inputs must be tensors")
         if operator is None:

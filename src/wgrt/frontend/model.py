@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from heapq import heappop, heappush
 from pathlib import Path
@@ -11,10 +11,11 @@ from typing import Any
 
 import numpy as np
 import onnx
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 from onnx import helper
 
 from wgrt import errors
+from wgrt.frontend.registry import Operator, find
 from wgrt.frontend.tensors import TensorReader, dtype_of
 from wgrt.ir import fold
 from wgrt.ir.graph import Node
@@ -50,6 +51,7 @@ class Operation:
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     attributes: dict[str, Any]  # a tensor is a constant node, and a graph is a Body
+    operator: Operator | None = None  # a lowering that is not looked up by name
 
     def bodies(self) -> Iterator[Body]:
         return (value for value in self.attributes.values() if isinstance(value, Body))
@@ -74,6 +76,10 @@ class Model:
     functions: dict[tuple[str, str], Body]
     metadata: dict[str, Any]
     reader: TensorReader
+    operators: Mapping[tuple[str, str], Operator] = field(default_factory=dict)  # the user's own
+
+    def operator(self, domain: str, op_type: str) -> Operator | None:
+        return self.operators.get((domain, op_type)) or find(domain, op_type, self.opsets.get(domain, 1))
 
 
 def load(source: str | os.PathLike[str] | bytes) -> Model:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 from collections import defaultdict
 from collections.abc import Iterator
+from typing import Any
 
 from onnx import defs
 
@@ -34,7 +35,7 @@ def check(model: Model) -> None:
     for operation in _operations([model.body, *model.functions.values()]):
         domain, op_type = operation.domain, operation.op_type
         opset = model.opsets.get(domain, 1)
-        if (operator := registry.find(domain, op_type, opset)) is not None:
+        if (operator := model.operator(domain, op_type)) is not None:
             checks.append((operation, operator, opset))
         elif (domain, op_type) not in model.functions and not functions.is_standard(domain, op_type, opset):
             unsupported[f"{domain}.{op_type}".lstrip(".") + f" (opset {opset})"].append(operation.label)
@@ -74,7 +75,7 @@ def _check_call(operation: Operation, operator: registry.Operator, opset: int) -
             raise errors.InvalidGraph(f"{operation.label} lacks its input {name}.")
     schema = functions.schema(operation.domain, operation.op_type, opset) if operation.attributes else None
     for name, value in operation.attributes.items():
-        attribute = schema and schema.attributes.get(name)
+        attribute: Any = schema and schema.attributes.get(name)
         expected = attribute and _PYTHON_TYPES.get(attribute.type.name)
         if attribute and expected and not isinstance(value, (expected, Reference)):
             raise errors.InvalidGraph(f"{operation.label}: attribute {name} must be {attribute.type.name}.")

@@ -76,6 +76,8 @@ def reduce(op: str, source: Node, axes: Sequence[int]) -> Node:
         return full(shape, identity(op, dtype), dtype)
     if shape == source.shape:
         return elementwise("convert", [source], dtype)
+    if op == "add" and dtypes.kind(dtype) in "iu" and fold.uniform_value(source) == 1:  # a mask of ones is counted
+        return views.broadcast(fold.sizes(sym.product(source.shape[k] for k in axes), dtype), shape)
     real = tuple(k for k in sorted(axes) if source.shape[k] != 1)
     return fold.finish(graph.Reduce(shape, dtype, (source,), op, real))
 

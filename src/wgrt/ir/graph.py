@@ -6,11 +6,11 @@ Nodes are interned, so equal computations are one node. Index expressions are wr
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, fields, replace
-from functools import cache, lru_cache
+from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any, ClassVar, TypeVar
 from weakref import WeakValueDictionary
 
@@ -132,6 +132,20 @@ class Gather(Node):
 
 
 @dataclass(eq=False, repr=False)
+class Update(Node):
+    """The input `args[0]`, with `args[1]` written into its buffer from `start` on along `axis`.
+
+    The part must fit and must not be computed from the input. Nothing may read the old values of that part.
+    """
+
+    axis: int
+    start: Dim
+
+    def _fixed(self) -> bool:
+        return False
+
+
+@dataclass(eq=False, repr=False)
 class Call(Node):
     """A node that needs a template of its own: an element depends on many elements of the arguments."""
 
@@ -176,16 +190,15 @@ N = TypeVar("N", bound=Node)
 _interned: WeakValueDictionary[Any, Any] = WeakValueDictionary()
 
 
-@cache
-def field_names(kind: type[Node]) -> tuple[str, ...]:
-    return tuple(field.name for field in fields(kind))
+def field_names(node: Node) -> tuple[str, ...]:
+    return node.__match_args__
 
 
 def intern(node: N) -> N:
     """The one node that computes what `node` does."""
     if isinstance(node, Constant):
         return _interned.setdefault((node.shape, node.dtype, node.array.dtype, node.array.tobytes()), node)
-    return _interned.setdefault((type(node), *(getattr(node, name) for name in field_names(type(node)))), node)
+    return _interned.setdefault((type(node), *(getattr(node, name) for name in field_names(node))), node)
 
 
 def with_args(node: N, args: Sequence[Node]) -> N:
@@ -248,6 +261,16 @@ def users_of(roots: Sequence[Node]) -> dict[Node, list[Node | None]]:
     for root in roots:
         users[root].append(None)
     return users
+
+
+def replace_node(root: Node, old: Node, new: Node, kept: Collection[Node] = ()) -> Node:
+    """`root` computed from `new` in the place of `old`, except within the `kept` nodes. Nothing is simplified."""
+    replaced = {old: new}
+    for node in walk([root], stop=lambda node: node.depth <= old.depth or node in kept):
+        if node not in kept and any(arg in replaced for arg in node.args):
+            with originating(node.origin):
+                replaced[node] = with_args(node, [replaced.get(arg, arg) for arg in node.args])
+    return replaced.get(root, root)
 
 
 def rewrite(roots: Sequence[Node], rule: Callable[[Node, list[Node]], Node]) -> list[Node]:

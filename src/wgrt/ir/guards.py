@@ -28,6 +28,7 @@ class ShapeError(InvalidArgument):
 class Assumptions:
     hints: dict[str, int] = field(default_factory=dict)
     guards: dict[Dim, None] = field(default_factory=dict)  # conditions, in the order that they were taken
+    ones: frozenset[str] = frozenset()  # sizes that are baked in when they are 1
     guessed: bool = False  # whether an answer was taken that no hint backs
 
     def hinted(self, x: Dim) -> int | None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
 from dataclasses import dataclass
 
 from wgrt.ir import graph
@@ -25,17 +24,17 @@ class Kernel:
     def nodes(self) -> list[Node]:
         return [node for node in graph.walk([self.root], self.inputs.__contains__) if node not in self.inputs]
 
-    def structure(self) -> tuple[Hashable, list[Node]]:
+    def structure(self) -> tuple[tuple[object, ...], list[Node]]:
         """A key that is equal for kernels that differ only in which tensors they use, and those tensors in order."""
         nodes = graph.walk([self.root], self.inputs.__contains__)
         number = {node: k for k, node in enumerate(nodes)}
 
-        def describe(node: Node) -> Hashable:
+        def describe(node: Node) -> object:
             if node in self.inputs:
                 return node.shape, node.dtype, node.constant
             if isinstance(node, graph.Constant):
                 return node
-            fields = (getattr(node, name) for name in graph.field_names(type(node)) if name != "args")
+            fields = (getattr(node, name) for name in graph.field_names(node) if name != "args")
             reports = isinstance(node, graph.Map) and node.op == "check"
             return type(node), *fields, *map(number.get, node.args), node.origin * reports
 
@@ -43,11 +42,9 @@ class Kernel:
 
     def replacing(self, anchor: Node, equivalent: Node, *stored: Node) -> Kernel:
         """The same kernel with its anchor computed another way, which may read further stored tensors."""
-        new = {anchor: equivalent}
-        for node in self.nodes():
-            if any(arg in new for arg in node.args):
-                new[node] = graph.with_args(node, [new.get(arg, arg) for arg in node.args])
-        return group(new[self.root], self.inputs.union(stored), self.output)
+        return group(
+            graph.replace_node(self.root, anchor, equivalent, self.inputs), self.inputs.union(stored), self.output
+        )
 
 
 def group(root: Node, stored: frozenset[Node] | set[Node], output: Node | None = None) -> Kernel:

@@ -253,24 +253,38 @@ class Layout:
         return size <= caps.workgroup_bytes and self.threads <= caps.workgroup_threads
 
 
+def operands(attention: graph.Attention) -> tuple[Matrices, Matrices, Matrices, Matrices]:
+    """The queries, the keys, the values and the scores, with one row for each query or key."""
+    scores, product, values = attention.args
+    queries, keys = product.args
+    rank, shape = len(keys.shape) - 2, (*keys.shape[:-2], keys.shape[-1], keys.shape[-2])
+    own = graph.axes(shape)
+    by_key = graph.View(shape, keys.dtype, (keys,), (*own[:-2], own[-1], own[-2]), (), None)
+    return (
+        Matrices(queries, rank),
+        Matrices(by_key, rank),
+        Matrices(values, len(values.shape) - 2),
+        Matrices(scores, rank),
+    )
+
+
+def undefined(attention: graph.Attention) -> str:
+    """The result for a query that has no key to attend to."""
+    return types.literal(0 if attention.nan_to_zero else float("nan"), attention.dtype)
+
+
 def write(kernel: Kernel, target: Target, layout: Layout) -> list[Launch]:
     (attention,) = kernel.anchors
     assert isinstance(attention, graph.Attention)
-    scores, product, values = attention.args
     tile, units, depth, width, threads = layout.tile, layout.units, layout.depth, layout.width, layout.threads
     shader = Shader(target)
     hooks, lanes, pitch = Hooks(shader, kernel), 8 if units else 4, layout.pitches
-    queries, keys = product.args
-    rank = len(keys.shape) - 2
-    shape = (*keys.shape[:-2], keys.shape[-1], keys.shape[-2])
-    own = graph.axes(shape)
-    by_key = graph.View(shape, keys.dtype, (keys,), (*own[:-2], own[-1], own[-2]), (), None)
-    q, v = Matrices(queries, rank), Matrices(values, len(values.shape) - 2)
+    q, k, v, scores = operands(attention)
     load = hooks.load_halves if units else hooks.load
     load("load_q", q, Edges(tile.queries, depth, summed="col"))
-    load("load_k", Matrices(by_key, rank), Edges(tile.keys, depth, summed="col"))
+    load("load_k", k, Edges(tile.keys, depth, summed="col"))
     load("load_v", v, Edges(tile.keys, width))
-    hooks.elementwise("score", Matrices(scores, rank), Edges(tile.queries, tile.keys), given=product)
+    hooks.elementwise("score", scores, Edges(tile.queries, tile.keys), given=attention.args[1])
     hooks.store(v.batch_rank, Edges(tile.queries, width))
 
     def staged(hook: str, rows: int, cols: int, row_pitch: int, skew: bool = False) -> Staged:
@@ -299,7 +313,7 @@ def write(kernel: Kernel, target: Target, layout: Layout) -> list[Launch]:
         q=staged("load_q", tile.queries, depth, pitch["q_pitch"]),
         k=staged("load_k", tile.keys, depth, pitch["q_pitch"], skew=not units),
         v=staged("load_v", tile.keys, width, pitch["v_pitch"]),
-        undefined=types.literal(0 if attention.nan_to_zero else float("nan"), attention.dtype),
+        undefined=undefined(attention),
     )
     declarations = (aliases(units) if units else "") + render(
         DECLARATIONS,

@@ -6,10 +6,9 @@ thread. A long column is cut into slices, one for each thread of a workgroup tha
 
 from __future__ import annotations
 
-from wgrt.ir import build, graph
+from wgrt.ir import build, graph, views
 from wgrt.ir import symbolic as sym
 from wgrt.ir.kernel import Kernel
-from wgrt.ir.symbolic import Dim
 from wgrt.kernels import variants
 from wgrt.kernels.hooks import writes_vectors
 from wgrt.wgsl import operations, types
@@ -23,14 +22,16 @@ UNROLLED = 11  # the longest last axis of a window that is written out
 STRIDE = 8  # consecutive terms that a slice takes: their loads overlap, and share a word of packed weights
 RUN = 4  # neighbouring windows in one thread, which share most of their loads and all of their weights
 
+Totals = dict[tuple[Position, graph.Reduce], str]  # the variable of each sum that a thread keeps
+
 
 def launches(kernel: Kernel, target: Target, scratch: frozenset[graph.Node] = frozenset()) -> list[Launch]:
-    (reduction,) = kernel.anchors
+    reduction = kernel.anchors[0]
     assert isinstance(reduction, graph.Reduce)
     length, vectors = build.reduced_size(reduction), sym.ceildiv(reduction.size, 4)
 
     def writer(slices: int = 1, run: int = 1) -> variants.Writer:
-        return lambda: [_Column(kernel, reduction, Shader(target, scratch)).write(slices, run)]
+        return lambda: [_Column(kernel, Shader(target, scratch)).write(slices, run)]
 
     if sym.proves(WINDOW - length):
         along = _run_axis(reduction)
@@ -47,74 +48,95 @@ def _run_axis(reduction: graph.Reduce) -> int | None:
     return before[-1] if before else None
 
 
+class _RowReader(Emitter):
+    """Serves neighbouring loads that all lanes share, such as those of a matvec's vector, from one vector load."""
+
+    def _load(self, node: graph.Node, position: Position) -> Term:
+        offset = graph.flatten(position, node.shape)
+        if self._varies([offset]) or not isinstance(part := offset % 4, int) or node.shape[-1:] == (1,):
+            return super()._load(node, position)
+        if types.is_wide(node.dtype) or self._only_lane is not None:
+            return super()._load(node, position)
+        return Term(f"{self.let(self.shader.buffer(node).read(self.integer(offset // 4), 4))}[{part}]")
+
+
 class _Column:
-    def __init__(self, kernel: Kernel, reduction: graph.Reduce, shader: Shader) -> None:
-        self.kernel, self.reduction, self.shader = kernel, reduction, shader
-        innermost = next(dim for dim in reversed(reduction.shape) if dim != 1)
-        self.lanes = 4 if innermost % 4 == 0 and writes_vectors(kernel) else 1
-        self.body = Emitter(shader, kernel.inputs, self.lanes)
-        self.type = types.name(reduction.dtype, self.lanes)
+    def __init__(self, kernel: Kernel, shader: Shader) -> None:
+        self.kernel, self.shader = kernel, shader
+        self.reductions = [node for node in kernel.anchors if isinstance(node, graph.Reduce)]
+        self.first = self.reductions[0]
+        self.innermost = max(k for k, dim in enumerate(self.first.shape) if dim != 1)
+        self.lanes = 4 if self.first.shape[self.innermost] % 4 == 0 and writes_vectors(kernel) else 1
+        self.body = _RowReader(shader, kernel.inputs, self.lanes)
+
+    def _lanes(self, reduction: graph.Reduce) -> int:
+        """A sum that is the same for every column, as a norm's is, is kept once."""
+        return self.lanes if self.innermost in views.used_axes(reduction.args[0]) else 1
+
+    def _type(self, reduction: graph.Reduce) -> str:
+        return types.name(reduction.dtype, self._lanes(reduction))
 
     def write(self, slices: int, run: int) -> Launch:
-        body, reduction, root = self.body, self.reduction, self.kernel.root
-        width, along = THREADS // slices, _run_axis(reduction) if run > 1 else None
-        grid = tuple(sym.ceildiv(dim, run) if k == along else dim for k, dim in enumerate(reduction.shape))
+        body, shape, root = self.body, self.first.shape, self.kernel.root
+        width, along = THREADS // slices, _run_axis(self.first) if run > 1 else None
+        grid = tuple(sym.ceildiv(dim, run) if k == along else dim for k, dim in enumerate(shape))
         count = sym.product(grid) // self.lanes
         body.add(f"let item = group * {width}u + t % {width}u;")
         item = body.index(f"min(item, {body.integer(count - 1)})", count)
         places = [graph.unflatten(item * self.lanes + body.lane, grid)]
         if along is not None:
             # The last run moves back to end at the edge, and writes some elements a second time.
-            (place,), starts = places, sym.maximum(reduction.shape[along] - run + 1, 1)
+            (place,), starts = places, sym.maximum(shape[along] - run + 1, 1)
             first = body.index(f"min({body.integer(place[along] * run)}, {body.integer(starts - 1)})", starts)
             places = [(*place[:along], first + k, *place[along + 1 :]) for k in range(run)]
-        start = f"{self.type}({types.literal(build.identity(reduction.op, reduction.dtype), reduction.dtype)})"
-        totals = [body.var(start, "total") for _ in places]
-        if slices == 1:
-            self._whole(places, totals)
-        else:
-            self._sliced(places[0], totals[0], slices)
+        totals = {
+            (place, r): body.var(f"{self._type(r)}({types.literal(build.identity(r.op, r.dtype), r.dtype)})", "total")
+            for place in places
+            for r in self.reductions
+        }
+        self._accumulate(totals, slices)
+        shared = self._join_slices(totals, width) if slices > 1 else ""
         with body.scope(f"if (item < {body.integer(count)} && t < {width}u)"):
-            for place, total in zip(places, totals):
-                body.known[reduction] = Term(total, self.lanes > 1)
-                offset = graph.flatten(place, reduction.shape)
-                position = place if root.shape == reduction.shape else graph.unflatten(offset, root.shape)
+            for place in places:
+                body.known = {r: Term(totals[place, r], self._lanes(r) > 1) for r in self.reductions}
+                offset = graph.flatten(place, shape)
+                position = place if root.shape == shape else graph.unflatten(offset, root.shape)
                 body.store(self.kernel.output, offset, body.vector(root, position))
-        shared = f"var<workgroup> parts: array<{self.type}, {THREADS}>;" if slices > 1 else ""
-        name = f"columns {slices}" if slices > 1 else f"windows {run}"
-        return self.shader.finish(
-            name, body.text(), threads=THREADS, groups=sym.ceildiv(count, width), declarations=shared
-        )
+        name, groups = f"columns {slices}" if slices > 1 else f"windows {run}", sym.ceildiv(count, width)
+        return self.shader.finish(name, body.text(), threads=THREADS, groups=groups, declarations=shared)
 
-    def _combine(self, total: str, value: str) -> None:
-        op, dtype = self.reduction.op, self.reduction.dtype
-        self.body.add(f"{total} = {operations.apply(op, [total, value], dtype, dtype, self.lanes)};")
+    def _combine(self, reduction: graph.Reduce, total: str, value: str) -> None:
+        op, dtype = reduction.op, reduction.dtype
+        self.body.add(f"{total} = {operations.apply(op, [total, value], dtype, dtype, self._lanes(reduction))};")
 
-    def _term(self, place: Position, step: Dim) -> str:
-        source, axes = self.reduction.args[0], self.reduction.axes
-        along = iter(graph.unflatten(step, tuple(source.shape[k] for k in axes)))
-        return self.body.vector(source, tuple(next(along) if k in axes else x for k, x in enumerate(place)))
-
-    def _whole(self, places: list[Position], totals: list[str]) -> None:
-        last = self.reduction.args[0].shape[self.reduction.axes[-1]]
-        inner = last if isinstance(last, int) and last <= UNROLLED else 1
-        with self.body.loop(build.reduced_size(self.reduction) // inner) as outer:
+    def _accumulate(self, totals: Totals, slices: int) -> None:
+        body, axes, length = self.body, self.first.axes, build.reduced_size(self.first)
+        window = tuple(self.first.args[0].shape[k] for k in axes)
+        if slices == 1 and isinstance(window[-1], int) and window[-1] <= UNROLLED:
+            inner = window[-1]
+        else:
+            inner = STRIDE if length % STRIDE == 0 and sym.proves(length - STRIDE * slices // 2) else 1
+        with body.loop(length // inner, f"t / {THREADS // slices}u" if slices > 1 else "0u", slices) as outer:
             for k in range(inner):
-                for place, total in zip(places, totals):
-                    self._combine(total, self._term(place, outer * inner + k))
+                for (place, reduction), total in totals.items():
+                    along = iter(graph.unflatten(outer * inner + k, window))
+                    position = tuple(next(along) if axis in axes else x for axis, x in enumerate(place))
+                    term = reduction.args[0], position
+                    self._combine(
+                        reduction, total, body.vector(*term) if self._lanes(reduction) > 1 else body.value(*term).text
+                    )
 
-    def _sliced(self, place: Position, total: str, slices: int) -> None:
-        body, width = self.body, THREADS // slices
-        length = build.reduced_size(self.reduction)
-        inner = STRIDE if length % STRIDE == 0 and sym.proves(length - STRIDE * slices // 2) else 1
-        with body.loop(length // inner, f"t / {width}u", slices) as step:
-            for k in range(inner):
-                self._combine(total, self._term(place, step * inner + k))
-        span = THREADS
-        while span > width:  # a tree of radix 8
+    def _join_slices(self, totals: Totals, width: int) -> str:
+        """A tree of radix 8. Gives the declarations of its workgroup memory."""
+        body, span = self.body, THREADS
+        while span > width:
             kept = max(width, span // 8)
-            body.add(f"if (t >= {kept}u && t < {span}u) {{ parts[t] = {total}; }}\nworkgroupBarrier();")
+            shares = " ".join(f"{total}_parts[t] = {total};" for total in totals.values())
+            body.add(f"if (t >= {kept}u && t < {span}u) {{ {shares} }}\nworkgroupBarrier();")
             with body.scope(f"if (t < {kept}u)"):
                 for offset in range(kept, span, kept):
-                    self._combine(total, body.let(f"parts[t + {offset}u]"))
+                    for (_, reduction), total in totals.items():
+                        self._combine(reduction, total, body.let(f"{total}_parts[t + {offset}u]"))
             span = kept
+        arrays = (f"{total}_parts: array<{self._type(r)}, {THREADS}>" for (_, r), total in totals.items())
+        return "\n".join(f"var<workgroup> {array};" for array in arrays)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import partial
 from importlib import import_module
 from pkgutil import iter_modules
@@ -10,18 +11,19 @@ from wgrt import kernels
 from wgrt.ir import graph
 from wgrt.ir.kernel import Kernel
 from wgrt.ir.packed import PackedMatMul
-from wgrt.kernels import attention, map, matmul, matmul_units, matvec, reduce, registry, tiles, variants
+from wgrt.kernels import attention, decode, map, matmul, matmul_units, matvec, reduce, registry, tiles, variants
 from wgrt.wgsl.shader import Launch, Target
 
 for _module in iter_modules(kernels.__path__):  # fills the registry
     import_module(f"{kernels.__name__}.{_module.name}")
 
 
-def launches(kernel: Kernel, target: Target) -> list[Launch]:
-    """The shaders of a kernel, in order. Those whose `when` fails are skipped."""
+def launches(kernels: Sequence[Kernel], target: Target) -> list[Launch]:
+    """The shaders of one kernel, or of several without anchors, in order. Those whose `when` fails are skipped."""
+    kernel = kernels[0]
     match kernel.anchors:
         case ():
-            return map.launches(kernel, target)
+            return map.together(kernels, target)
         case (graph.Standalone() as node,):
             return registry.TEMPLATES[type(node)](kernel, target)
         case (graph.Reduce(), *_):
@@ -32,6 +34,8 @@ def launches(kernel: Kernel, target: Target) -> list[Launch]:
                 (when, partial(_tiled, kernel, target, tile)) for when, tile in tiles.for_matmul(kernel, target.caps)
             ]
             return variants.first_that_holds([(few_rows, partial(matvec.launches, kernel, target)), *ladder])
+        case (graph.Attention() as node,) if attention.operands(node)[0].rows == 1:
+            return decode.launches(kernel, target)
         case (graph.Attention(),):
             layouts = tiles.for_attention(kernel, target.caps)
             return variants.first_that_holds((when, partial(attention.write, kernel, target, x)) for when, x in layouts)

@@ -25,10 +25,27 @@ def recognise_attention(roots: Sequence[Node], max_head: int) -> list[Node]:
             new[node] = build.rebuild(node, args)
         else:
             scores, product, nan_to_zero = found
-            new[node] = graph.Attention(node.shape, node.dtype, (new[scores], new[product], args[1]), nan_to_zero)
+            operands = *_scale_last(new[scores], new[product]), args[1]
+            new[node] = graph.Attention(node.shape, node.dtype, operands, nan_to_zero)
         return new[node]
 
     return graph.rewrite(roots, rule)
+
+
+def _unscaled(node: Node) -> tuple[Node, float]:
+    inner = node.args[0] if isinstance(node, graph.View) and not node.bounds else node
+    factor = fold.uniform_value(inner.args[1]) if _is(inner, "mul") and inner.args[0].dtype == inner.dtype else None
+    if factor is None:
+        return node, 1.0
+    return inner.args[0] if inner is node else build.rebuild(node, [inner.args[0]]), float(factor)
+
+
+def _scale_last(scores: Node, product: Node) -> tuple[Node, Node]:
+    """Move constant factors from the queries and keys to their product, where they need no tensor of their own."""
+    (queries, first), (keys, second) = map(_unscaled, product.args)
+    plain = graph.with_args(product, [queries, keys])
+    scaled = build.elementwise("mul", [plain, build.full(plain.shape, first * second, dtypes.F32)])
+    return graph.replace_node(scores, product, scaled), plain
 
 
 def _is(node: Node, op: str) -> bool:
@@ -85,7 +102,7 @@ def _match(node: Node, users: Mapping[Node, list[Node | None]], max_head: int) -
     if not logits.shape[-1] == keys.shape[-1] == length or sym.product(keys.shape[:-2]) != batches:
         return None
     # Everything from the first product on must be read only on the way to the second.
-    inside = {product}
+    inside: set[Node] = {product}
     for n in graph.walk([node.args[0]], stop=lambda n: n.depth <= product.depth):
         if inside.intersection(n.args):
             inside.add(n)

@@ -7,7 +7,7 @@ epilogue. A node with several sites is stored, unless computing it again costs l
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -18,7 +18,9 @@ from wgrt.ir.kernel import Kernel, group
 
 CHEAP = 8  # the most work that is repeated instead of stored, where an addition is 1 and a load is 2
 MAX_INLINE = 96  # nodes in one expression, which bounds the size of a shader and the depth of recursion
-MAX_FUSED_ROW = 16384  # elements; a longer row is reduced by many workgroups, so its users need their own kernel
+MAX_FUSED_LENGTH = 16384  # elements; a longer reduction may take many workgroups, so it shares no kernel
+MAX_COLUMN_SUMS = 3  # in one kernel, each of which takes 4 KiB of workgroup memory
+CACHED = 16384  # elements of a tensor that is as good as free to load again
 NARROW = 64  # columns, up to which a product reads its left operand only once
 
 
@@ -62,10 +64,12 @@ def _score_chains(order: Sequence[Node]) -> set[Node]:
     return chains
 
 
+def _is_short(node: graph.Reduce) -> bool:
+    return sym.estimate(build.reduced_size(node), typical=256) <= MAX_FUSED_LENGTH
+
+
 def _fusable_row(node: Node) -> bool:
-    if not isinstance(node, graph.Reduce) or not build.is_row_reduction(node):
-        return False
-    return sym.estimate(build.reduced_size(node), typical=256) <= MAX_FUSED_ROW
+    return isinstance(node, graph.Reduce) and build.is_row_reduction(node) and _is_short(node)
 
 
 class _Fuser:
@@ -79,7 +83,9 @@ class _Fuser:
     ) -> None:
         self.order, self.stored, self.scores = order, stored, scores
         self.claims: dict[Node, Hashable] = {}  # for each kernel with an anchor, the rows that further ones may share
-        self.epilogues: set[Node] = set()  # elementwise after a Call that nothing else needs stored
+        self.anchors: Counter[Node] = Counter()
+        self.after: dict[Node, tuple[Node, frozenset[Node]]] = {}  # a Call, and the elementwise steps from it
+        self.epilogues: set[Node] = set()  # storing one of these costs nothing, as its Call is then not stored
         self.statistics: set[Node] = set()  # computed from the reductions of a row, once for the row
         self.free: set[Node] = set(given) - {node for node in given if isinstance(node, graph.Input)}
         self.cost: dict[Node, tuple[int, int]] = {}  # of computing one element: the work, and the full-size loads
@@ -93,17 +99,14 @@ class _Fuser:
         if self.free.issuperset(node.args):  # made of weights and positions
             self.free.add(node)
         work = loads = 0
-        for arg in node.args:
+        for arg in set(node.args):
             arg_work, arg_loads = self.cost.get(arg, (2, 1)) if fold.uniform_value(arg) is None else (0, 0)
             if len(users[arg]) > 1 and not isinstance(arg, graph.View) and not self._is_cheap(arg):
                 arg_work, arg_loads = 2, 1
-            work, loads = work + arg_work, loads + arg_loads
+            work, loads = work + arg_work, loads + arg_loads * (not sym.proves(CACHED - arg.size))
         if isinstance(node, graph.Map):
             work += _work(node)
-            after_call = (arg for arg in node.args if isinstance(arg, graph.Call) or arg in self.epilogues)
-            after_call = (arg for arg in after_call if not isinstance(arg, graph.Standalone))
-            if any(all(isinstance(user, graph.Map) for user in users[arg]) for arg in after_call):
-                self.epilogues.add(node)
+            self._find_epilogue(node, users)
             if self.statistics.intersection(node.args):
                 self.statistics.add(node)
         elif isinstance(node, graph.View):
@@ -111,6 +114,21 @@ class _Fuser:
         elif node.args:
             work += CHEAP
         self.cost[node] = work, loads
+
+    def _find_epilogue(self, node: Node, users: Mapping[Node, list[Node | None]]) -> None:
+        """A node is an epilogue if every use of the latest Call before it flows into it, elementwise."""
+        calls = (arg for arg in node.args if isinstance(arg, graph.Call) and not isinstance(arg, graph.Standalone))
+        before = [
+            *((call, frozenset([call])) for call in calls),
+            *(self.after[a] for a in node.args if a in self.after),
+        ]
+        if before:
+            call = max((call for call, _ in before), key=lambda call: call.depth)
+            steps = frozenset([node]).union(*(steps for other, steps in before if other is call))
+            if len(steps) <= MAX_INLINE:
+                self.after[node] = call, steps
+                if all(steps.issuperset(users[step]) for step in steps if step is not node):
+                    self.epilogues.add(node)
 
     def _is_cheap(self, node: Node) -> bool:
         work, loads = self.cost.get(node, (0, 0))
@@ -133,7 +151,7 @@ class _Fuser:
             return True
         places = {(site.root, site.path) for site in sites}
         root, path = next(iter(places))
-        if isinstance(node, graph.Standalone):
+        if isinstance(node, graph.Standalone | graph.Update):
             return False
         if isinstance(node, graph.Call):
             return len(places) == 1 and path is None and self._claims(node, root)
@@ -151,12 +169,14 @@ class _Fuser:
 
     def _claims(self, call: Node, root: Node) -> bool:
         """Make `call` an anchor of the kernel of `root`, if it can be one."""
-        rows = (call.args[0].shape, call.shape) if _fusable_row(call) else None
-        if root.shape not in (rows or [call.shape]) or (
-            root in self.claims and (rows is None or self.claims[root] != rows)
-        ):
+        shared = isinstance(call, graph.Reduce) and _is_short(call)
+        space = (call.args[0].shape, call.shape) if shared else None
+        if root.shape != call.shape and not (_fusable_row(call) and root.shape == call.args[0].shape):
             return False
-        self.claims[root] = rows
+        if root in self.claims and (space is None or self.claims[root] != space):
+            return False
+        self.anchors[root] += 1
+        self.claims[root] = space if _fusable_row(call) or self.anchors[root] < MAX_COLUMN_SUMS else None
         return True
 
     def _through(self, node: Node, number: int, site: _Site) -> _Site:
@@ -165,13 +185,16 @@ class _Fuser:
         if isinstance(node, graph.Map):
             return site
         if isinstance(node, graph.Reduce):
-            return _Site(site.root)
+            return _Site(site.root, None if _fusable_row(node) else "inside")  # only in a row can one follow another
+        if isinstance(node, graph.Update):
+            return _Site(site.root, path)
         if isinstance(node, graph.Standalone):
             return _Site(site.root, path, repeated=not node.reads_once)
         if isinstance(node, graph.Attention):
             return _Site(site.root, path, repeated=number == 2, tiled=True)
         if isinstance(node, graph.MatMul):
-            once = number == 0 and sym.proves(NARROW - node.shape[-1]) and node not in self.scores
+            narrow = node.shape[-2] == 1 if node in self.scores else sym.proves(NARROW - node.shape[-1])
+            once = number == 0 and narrow
             return _Site(site.root, path, repeated=not once, tiled=True)
         repeated = site.repeated or (number == 0 and not isinstance(node, graph.Concat) and _stretches(node))
         return replace(site, path=None if site.path is None and views.is_broadcast(node) else path, repeated=repeated)
@@ -214,5 +237,7 @@ def _respect_limits(
             storable = [n for n in nodes if n.args and not isinstance(n, graph.View) and n not in scores]
             if (len(nodes) <= MAX_INLINE and count <= room) or not storable:
                 break
-            nearest = sorted(storable, key=lambda n: n.depth)[-8:]
+            # Not the terms of a sum, which are far larger than it, if anything else will do.
+            small = [n for n in storable if sym.estimate(n.size) <= 8 * sym.estimate(node.size) and reads[n] > 1]
+            nearest = sorted(small or storable, key=lambda n: n.depth)[-8:]
             stored.add(max(nearest, key=lambda n: (reads[n], length[n]) if count > room else (length[n], 0)))

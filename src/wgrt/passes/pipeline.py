@@ -8,6 +8,7 @@ from wgrt.ir.program import Program
 from wgrt.passes.attention import recognise_attention
 from wgrt.passes.host import is_host_type, move_to_host
 from wgrt.passes.integer import pack_integer_products
+from wgrt.passes.matvec import fuse_matvecs
 from wgrt.passes.merge import merge_products
 from wgrt.passes.sink import sink_views
 
@@ -15,7 +16,8 @@ from wgrt.passes.sink import sink_views
 def optimise(program: Program, max_head: int) -> Program:
     """A program whose roots are ready to be stored. `max_head` is the widest head that fused attention can take."""
     program = move_to_host(program)
-    roots = merge_products(recognise_attention(sink_views(pack_integer_products(program.roots())), max_head))
+    roots = sink_views(pack_integer_products(program.roots()))
+    roots = fuse_matvecs(merge_products(recognise_attention(roots, max_head)))
     arguments = sum(len(pause.args) for pause in program.pauses)
     outputs: set[Node] = set()
     for number, root in enumerate(roots):

@@ -18,7 +18,9 @@ from wgrt.plan.memory import Life, share_buffers
 from wgrt.wgsl.capabilities import Capabilities
 from wgrt.wgsl.shader import STATUS, Launch, Target
 
-Work = list[tuple[Kernel, list[Launch]]]
+MAX_BUNDLE = 4
+
+Work = list[tuple[list[Kernel], list[Launch]]]
 
 
 def stored_roots(program: Program) -> list[Node]:
@@ -37,7 +39,7 @@ def schedule(
     slots, lodgings, weights = _assign_slots(program, work)
 
     def tensor(node: Node) -> Tensor:
-        return Tensor(node.dtype, node.shape, slots[views.without_reshape(node)])
+        return Tensor(node.dtype, node.shape, slots[_home(views.without_reshape(node))])
 
     steps = [
         HostStep(p.name, p.origin, p.task, tuple(map(tensor, p.args)), tuple(map(tensor, p.results)), p.expected)
@@ -69,20 +71,42 @@ def _stages(program: Program, kernels: Sequence[Kernel]) -> list[list[Kernel]]:
     return stages
 
 
+def _bundles(kernels: Sequence[Kernel], caps: Capabilities) -> list[list[Kernel]]:
+    """Neighbouring kernels without anchors share a dispatch if none reads what another writes."""
+    bundles: list[list[Kernel]] = []
+    for kernel in kernels:
+        joined = [*(bundles[-1] if bundles else ()), kernel]
+        if 1 < len(joined) <= MAX_BUNDLE and not any(k.anchors for k in joined):
+            written = {_home(k.output) for k in joined}
+            read = {node for k in joined for node in k.inputs if node is not _home(k.output)}
+            if written.isdisjoint(map(_home, read)) and sum(map(caps.pages, written | read)) < caps.storage_buffers:
+                bundles[-1] = joined
+                continue
+        bundles.append([kernel])
+    return bundles
+
+
+def _home(node: Node) -> Node:
+    """The tensor whose buffer holds a node."""
+    return node.args[0] if isinstance(node, graph.Update) else node
+
+
 def _write(kernels: Sequence[Kernel], target: Target) -> Work:
-    """The shaders of each kernel. Layers repeat, so those of one structure are written once."""
+    """The shaders of each bundle. Layers repeat, so those of one structure are written once."""
     written: dict[Hashable, tuple[list[Node], list[Launch]]] = {}
     work = []
-    for kernel in kernels:
-        key, tensors = kernel.structure()
+    for bundle in _bundles(kernels, target.caps):
+        keys, used = zip(*(kernel.structure() for kernel in bundle))
+        tensors = [node for nodes in used for node in nodes]
+        key = keys, tuple(map(tensors.index, tensors))
         if key not in written:
-            written[key] = tensors, select.launches(kernel, target)
+            written[key] = tensors, select.launches(bundle, target)
         originals, launches = written[key]
-        own = dict(zip(originals, tensors))
+        own = dict(zip(originals, map(_home, tensors)))
         for binding in (binding for launch in launches for binding in launch.bindings if binding.writable):
             if binding.tensor is not STATUS:  # scratch space
                 own.setdefault(binding.tensor, graph.Input(binding.tensor.shape, binding.tensor.dtype, (), ""))
-        work.append((kernel, [launch.rebound(own) for launch in launches]))
+        work.append((bundle, [launch.rebound(own) for launch in launches]))
     return work
 
 
@@ -99,11 +123,14 @@ def _guards(program: Program, assumptions: Assumptions) -> list[tuple[Dim, ...]]
 
 def _assign_slots(program: Program, work: Sequence[Work]) -> tuple[dict[Node, int], dict[int, int], dict[int, Node]]:
     """The slot of each tensor, `Plan.lodgings`, and the weight in each slot that holds one."""
-    inputs, outputs = leaves(program.inputs.values()), list(map(views.without_reshape, leaves(program.outputs or ())))
+    inputs, outputs = (
+        leaves(program.inputs.values()),
+        [_home(views.without_reshape(node)) for node in leaves(program.outputs or ())],
+    )
     handed_over = [views.without_reshape(node) for pause in program.pauses for node in (*pause.args, *pause.results)]
     unshared = dict.fromkeys([STATUS, *handed_over])
     lives: dict[Node, Life] = {}
-    born = dict.fromkeys(inputs, (0, 0))  # the stage and the time
+    born: dict[Node, tuple[int, int]] = dict.fromkeys(inputs, (0, 0))  # the stage and the time
     weights: dict[Node, None] = {}
     clock = count()
     for number, stage in enumerate(work):
@@ -126,7 +153,7 @@ def _assign_slots(program: Program, work: Sequence[Work]) -> tuple[dict[Node, in
     alone = dict.fromkeys([*unshared, *inputs, *outputs, *weights])
     slots = {node: slot for slot, node in enumerate(alone)}
     assert slots[STATUS] == STATUS_SLOT
-    lodgings = {}
+    lodgings: dict[int, int] = {}
     for slot, tenants in enumerate(
         share_buffers({n: life for n, life in lives.items() if n not in unshared}), len(alone)
     ):
@@ -136,20 +163,24 @@ def _assign_slots(program: Program, work: Sequence[Work]) -> tuple[dict[Node, in
 
 
 def _needs(stage: Work, slots: dict[Node, int]) -> tuple[Need, ...]:
-    needs = (
-        Need(slots[binding.tensor], binding.tensor.nbytes, 0 if binding.tensor is kernel.output else launch.when)
-        for kernel, launches in stage
-        for launch in launches
-        for binding in launch.bindings
-        if binding.writable and binding.tensor is not STATUS
-    )
+    needs = []
+    for bundle, launches in stage:
+        results = {_home(kernel.output): kernel.output for kernel in bundle}
+        needs += [Need(slots[node], node.nbytes) for node, output in results.items() if node is output]
+        for launch in launches:
+            scratch = (
+                b.tensor for b in launch.bindings if b.writable and b.tensor not in results and b.tensor is not STATUS
+            )
+            needs += [Need(slots[node], node.nbytes, launch.when) for node in scratch]
     return tuple(dict.fromkeys(needs))
 
 
 def _dispatches(stage: Work, slots: dict[Node, int]) -> tuple[Dispatch, ...]:
     dispatches = []
-    for kernel, launches in stage:
-        computed = (node for node in kernel.nodes() if not isinstance(node, graph.View) and node.args)
+    for bundle, launches in stage:
+        computed = (
+            node for kernel in bundle for node in kernel.nodes() if node.args and not isinstance(node, graph.View)
+        )
         origins = tuple(dict.fromkeys(node.origin for node in computed if node.origin))
         for launch in launches:
             bindings = tuple(Bound(slots[b.tensor], b.writable, b.page) for b in launch.bindings)

@@ -19,7 +19,7 @@ def _at_address(device_type: str, element_type: Any, shape: Sequence[int], addre
         raise InvalidArgument("A WebGPU buffer has no address. Bind an OrtValue instead.")
     dtype = as_dtype(element_type)
     memory = (ctypes.c_byte * (math.prod(shape) * dtype.itemsize)).from_address(address)
-    return OrtValue(np.frombuffer(memory, dtype).reshape(shape))
+    return OrtValue(np.frombuffer(memoryview(memory), dtype).reshape(shape))
 
 
 class IOBinding:

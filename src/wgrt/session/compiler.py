@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 
+from wgrt.errors import OutOfMemory
 from wgrt.frontend.lower import Shapes, lower
 from wgrt.frontend.model import Model
-from wgrt.ir import guards
+from wgrt.ir import graph, guards
+from wgrt.ir import symbolic as sym
 from wgrt.ir.graph import Node
+from wgrt.ir.program import Program, leaves
 from wgrt.passes.fuse import fuse
 from wgrt.passes.pipeline import optimise
 from wgrt.plan.data import Plan
@@ -20,10 +24,45 @@ def compile_model(
     caps: Capabilities,
     shapes: Shapes | None = None,
     reported: Mapping[str, int] | None = None,
+    ones: set[str] | None = None,
 ) -> tuple[Plan, dict[int, Node]]:
-    """A plan and its weights, for a run with these input shapes and reported numbers, or for the likely runs."""
-    assumptions = guards.Assumptions(dict(reported or {}))
+    """A plan and its weights, for a run with these input shapes and reported numbers, or for the likely runs.
+
+    `ones` names the sizes that get a plan of their own when they are 1. It gains those that are found.
+    """
+    ones = set() if ones is None else ones
+    assumptions = guards.Assumptions(dict(reported or {}), ones=frozenset(ones))
     with guards.assuming(assumptions):
         program = optimise(lower(model, shapes, assumptions), max_head=256 if caps.workgroup_bytes >= 32768 else 128)
-        kernels = fuse(stored_roots(program), caps.storage_buffers, caps.pages)
-        return schedule(program, kernels, caps, assumptions)
+        for length, names in _decoding_lengths(program).items():
+            ones |= names
+            if guards.same(length, 1, likely=False):
+                return compile_model(model, caps, shapes, reported, ones)
+        try:
+            return _planned(program, caps, assumptions)
+        except OutOfMemory:
+            if not assumptions.guessed:
+                raise
+        # The sizes that do not fit were guessed, so find out the real ones first.
+        if shapes is None:
+            raise guards.NeedsHints
+        return _planned(replace(program, outputs=None), caps, assumptions)
+
+
+def _planned(program: Program, caps: Capabilities, assumptions: guards.Assumptions) -> tuple[Plan, dict[int, Node]]:
+    return schedule(program, fuse(stored_roots(program), caps.storage_buffers, caps.pages), caps, assumptions)
+
+
+def _decoding_lengths(program: Program) -> dict[sym.Dim, set[str]]:
+    """The numbers of queries that attend to keys besides their own, each with the sizes that make up their rows.
+
+    Such a model is usually run one token at a time, which takes other kernels than a prompt does.
+    """
+    dims = {dim for node in leaves(program.inputs.values()) for dim in node.shape if not isinstance(dim, int)}
+    found: dict[sym.Dim, set[str]] = {}
+    for node in graph.walk(program.roots()):
+        if isinstance(node, graph.Attention):
+            *batch, queries, keys = node.args[1].shape
+            if queries in dims and queries != keys:
+                found[queries] = {atom.name for dim in (*batch, queries) for atom in sym.variables(dim)}
+    return found

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any
 
@@ -35,7 +36,7 @@ class InferenceSession:
         if not isinstance(path_or_bytes, str | os.PathLike | bytes | bytearray | memoryview):
             raise InvalidArgument(f"The model must be a path or bytes, not a {type(path_or_bytes).__name__}.")
         context_id, given = options.device_choice(providers, provider_options)
-        model = load(path_or_bytes)
+        model = replace(load(path_or_bytes), operators=dict(sess_options._operators) if sess_options else {})
         support.check(model)
         self._sess_options, self._metadata = sess_options or SessionOptions(), model.metadata
         self._signature = Signature(model.body)

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import inspect
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from enum import IntEnum
 from typing import Any
 
 from wgrt.device.options import DeviceOptions
 from wgrt.errors import InvalidArgument
+from wgrt.frontend.registry import Operator
 from wgrt.session.feeds import no_such
 
 WEBGPU = "WebGpuExecutionProvider"
@@ -32,7 +34,7 @@ class ExecutionMode(IntEnum):
 
 @dataclass(slots=True)
 class SessionOptions:
-    """These tune ONNX Runtime's interpreter. They are accepted so that programs run unchanged, and have no effect."""
+    """The fields tune ONNX Runtime's interpreter. They are accepted so that programs run, and have no effect."""
 
     intra_op_num_threads: int = 0
     inter_op_num_threads: int = 0
@@ -45,6 +47,11 @@ class SessionOptions:
     log_verbosity_level: int = 0
     logid: str = ""
     _config: dict[str, str] = field(default_factory=dict, repr=False)
+    _operators: dict[tuple[str, str], Operator] = field(default_factory=dict, repr=False)
+
+    def register_custom_operator(self, domain: str, op_type: str, lower: Callable[..., Any]) -> None:
+        """Compute this operator with a function of tensors. See docs/compute.md."""
+        self._operators[domain, op_type] = Operator(1, lower, inspect.signature(lower))
 
     def add_session_config_entry(self, key: str, value: str) -> None:
         self._config[key] = value

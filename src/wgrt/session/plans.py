@@ -5,6 +5,7 @@ from __future__ import annotations
 import random
 from collections.abc import Mapping, Sequence
 from functools import partial
+from operator import attrgetter
 from typing import Any
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
@@ -29,15 +30,16 @@ MAX_PLANS = 16
 
 
 class Plans:
-    def __init__(self, model: Model, context: Context, parent: Plans | None = None) -> None:
+    def __init__(self, model: Model, context: Context, weights: WeakValueDictionary[Node, Lease] | None = None) -> None:
+        """With `weights`, it shares those of other plans, and compiles nothing before the first run."""
         self._model, self.context = model, context
         self.replays: list[Replay] = []  # the one that ran last comes first
-        # The plans share their weights, with those of their loops too.
-        self._weights: WeakValueDictionary[Node, Lease] = parent._weights if parent else WeakValueDictionary()
+        self._weights = WeakValueDictionary() if weights is None else weights
+        self._ones: set[str] = set()
         self._bodies: WeakKeyDictionary[HostStep, Plans] = WeakKeyDictionary()
         with context.working():
             try:
-                self.replays += [] if parent else [self._compile(None, {})]
+                self.replays += [self._compile(None, {})] if weights is None else []
             except guards.NeedsHints:
                 pass  # the first run will compile
             except guards.ShapeError as error:
@@ -45,7 +47,7 @@ class Plans:
 
     def _compile(self, shapes: Shapes | None, reported: Mapping[str, int]) -> Replay:
         self._model.reader.check_unchanged()
-        plan, weights = compile_model(self._model, self.context.caps, shapes, reported)
+        plan, weights = compile_model(self._model, self.context.caps, shapes, reported, self._ones)
         return Replay(self.context, plan, lambda: self._upload(weights))
 
     def _upload(self, weights: Mapping[int, Node]) -> dict[int, Lease]:
@@ -73,7 +75,7 @@ class Plans:
                 before, replay = len(reported), next(known, None)
                 fresh = replay is None
                 if replay is None:
-                    shapes = {name: map_nested(lambda array: array.shape, feed) for name, feed in feeds.items()}
+                    shapes = {name: map_nested(attrgetter("shape"), feed) for name, feed in feeds.items()}
                     replay = self._compile(shapes, reported)
                 results = replay.run(feeds, wanted, reported, perform, timings)
                 if results is not None:
@@ -97,7 +99,7 @@ class Plans:
                 return [evaluate(root, dict(zip(leaves, map(to_host, args))), sizes)], []
             case Repeat(body):
                 if step not in self._bodies:
-                    self._bodies[step] = Plans(body, self.context, parent=self)
+                    self._bodies[step] = Plans(body, self.context, self._weights)
                 results = loops.repeat(step.task, args, partial(self._bodies[step].run, timings=timings), step.origin)
                 facts = ((helper.np_dtype_to_tensor_dtype(x.dtype), len(x.shape), *x.shape) for x in results)
                 return results, [number for fact in facts for number in fact]

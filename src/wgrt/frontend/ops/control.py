@@ -22,7 +22,12 @@ MAX_UNROLLED = 1024  # trips of a loop that handles sequences, which can only be
 
 @op("If")
 def if_(condition: Value, *, then_branch: Subgraph, else_branch: Subgraph) -> list[Anything]:
-    return then_branch() if fetch.condition(condition) else else_branch()
+    taken = then_branch if fetch.condition(condition) else else_branch
+    try:
+        return taken()
+    except (errors.InvalidGraph, errors.NotImplemented):
+        fetch.condition_is_certain(condition)  # a branch that is never taken need not fit the ranks
+        raise
 
 
 @op("Loop")

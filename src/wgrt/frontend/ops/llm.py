@@ -12,7 +12,7 @@ from wgrt.frontend.ops.activation import softmax
 from wgrt.frontend.ops.attention import join_heads, only, rotate, scores_of, split_heads, weighted
 from wgrt.frontend.ops.indexing import gather
 from wgrt.frontend.registry import MICROSOFT, one_of, op, require
-from wgrt.frontend.value import Value, constant, iota, matmul, positions, where, with_dim
+from wgrt.frontend.value import Value, concat, constant, iota, matmul, positions, where, with_dim
 from wgrt.ir import dtypes, graph, guards, views
 from wgrt.ir import symbolic as sym
 from wgrt.ir.evaluate import evaluate
@@ -122,12 +122,13 @@ def gather_block_quantised(
 
 def _appended(past: Value | None, new: Value, start: Value, length: Dim) -> Value:
     """A cache of `length` places with `new` written from each row's `start` on."""
-    shape = with_dim(new.shape, 2, length)
-    place = iota((length, 1), 0) - start
+    batch, heads, count, head = new.shape
+    both = new if past is None or past.size == 0 else concat([past.expand(batch, heads, past.shape[2], head), new], 2)
+    shape, room = with_dim(new.shape, 2, length), both.shape[2] - count
     own = [iota(shape, k) for k in range(4)]
-    taken = new.gather([own[0], own[1], place.maximum(0).minimum(new.shape[2] - 1), own[3]])
-    old = 0 if past is None or past.size == 0 else past.fit(2, length).expand(*shape)
-    return where((place >= 0) & (place < new.shape[2]), taken, old)
+    place = iota((length, 1), 0)
+    source = where((place >= start) & (place < start + count), place - start + room, place).minimum(both.shape[2] - 1)
+    return both.gather([own[0], own[1], source, own[3]])
 
 
 @op("GroupQueryAttention", domain=MICROSOFT)
@@ -170,7 +171,12 @@ def group_query_attention(
             split_heads(value, kv_num_heads),
         )
     batch, _, count, head = query.shape
-    if past_key is not None and past_key.rank == 4 and not guards.same(past_key.shape[3], pin(head)):
+    if (
+        past_key is not None
+        and past_key.size != 0
+        and past_key.rank == 4
+        and not guards.same(past_key.shape[3], pin(head))
+    ):
         raise ShapeError(f"a cache of shape {show(*past_key.shape)} does not fit heads of {show(head)}")
     (seen,) = fetch.dims(total)
     if not guards.decide(seen - count):
@@ -191,7 +197,7 @@ def group_query_attention(
     keys = guards.extent(seen)
     scores = scores_of(query, key.narrow(2, 0, keys), scale or None)
     scores = (scores / softcap).tanh() * softcap if softcap else scores
-    scores = scores if bias is None else scores + bias.fit(-1, keys)
+    scores = scores if bias is None else scores + bias.fit(-1, keys).expand(*scores.shape)
     behind = own_place - iota((keys,), 0)
     scores = only(scores, (behind >= 0) & (behind < local_window_size) if local_window_size > 0 else behind >= 0)
     return [join_heads(weighted(softmax(scores), value.narrow(2, 0, keys))), key, value]

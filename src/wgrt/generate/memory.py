@@ -1,0 +1,55 @@
+"""A conversation's tokens and cache on the device."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from wgrt.device.context import Context, DeviceTensor
+from wgrt.generate.decoder import Cache
+from wgrt.ir import dtypes
+
+LEAST_CAPACITY = 512  # tokens
+
+
+class Memory:
+    def __init__(self, context: Context, specs: Sequence[Cache], pads: Sequence[int]) -> None:
+        self._context, self._specs, self.pads = context, specs, list(pads)
+        self.capacity = 0
+        self.held = np.empty((len(pads), 0), np.int32)  # the tokens whose keys and values are in the cache
+        self.tensors: dict[str, DeviceTensor] = {}
+
+    def _new(self, dtype: np.dtype, *shape: int) -> DeviceTensor:
+        lease = self._context.storage.acquire(dtypes.nbytes(dtype, shape), exact=True)
+        return DeviceTensor(self._context, lease, dtype, shape)
+
+    def keep_shared_start(self, prompts: np.ndarray) -> int:
+        """Forget what the prompts do not begin with. Their last token is always run, since it gives the logits."""
+        length = min(self.held.shape[1], prompts.shape[1] - 1)
+        differs = (self.held[:, :length] != prompts[:, :length]).any(axis=0)
+        self.held = self.held[:, : int(differs.argmax()) if differs.any() else length]
+        return self.held.shape[1]
+
+    def prepare(self, tokens: np.ndarray, length: int) -> None:
+        """Make room for `length` tokens and one spare place, and write the tokens that are known."""
+        context, batch = self._context, len(self.pads)
+        if length >= self.capacity:
+            capacity = max(LEAST_CAPACITY, 256 * math.ceil(max(length + 1, 1.5 * self.capacity) / 256))
+            grown = {}
+            with context.working():
+                grown["tokens"] = self._new(dtypes.I32, batch, capacity)
+                for spec in self._specs:
+                    new = grown[spec.past] = self._new(spec.dtype, batch, spec.heads, capacity, spec.head)
+                    row = dtypes.nbytes(spec.dtype, (spec.head,))
+                    for line in range(batch * spec.heads * bool(self.held.size)):
+                        source, nbytes = self.tensors[spec.past].lease.buffer, self.held.shape[1] * row
+                        context.recorder.copy(
+                            source, line * self.capacity * row, new.lease.buffer, line * capacity * row, nbytes
+                        )
+                context.recorder.flush()
+                for old in self.tensors.values():
+                    context.storage.discard(old.lease)
+                self.tensors, self.capacity = grown, capacity
+        self.tensors["tokens"].write(np.pad(tokens, [(0, 0), (0, self.capacity - tokens.shape[1])]))
