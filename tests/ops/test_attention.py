@@ -94,7 +94,7 @@ def test_the_scores_are_never_stored(device, rng, op_type, dtype):
     else:
         rest = [None, np.int32([30, 40]), normal(rng, 1, HEADS, 40, 40, dtype=dtype)]
         attributes = {"num_heads": HEADS, "unidirectional": 1}
-    data, feeds = one_node(op_type, q, k, v, *rest, opset=23, **attributes)
+    data, feeds = one_node(op_type, q, k, v, *rest, opset=23, symbolic=True, **attributes)
     names = kernels_run(wgrt.InferenceSession(data, providers=device), feeds)
     assert any("attention" in name for name in names), names
     assert not any("matmul" in name or "reduce" in name for name in names), names

@@ -128,11 +128,12 @@ ENCODER = """(float[batch,6,16] x) => (float[batch,6,16] y) {
     d = Div(hb, root)  e = Erf(d)  e1 = Add(e, one)  m = Mul(hb, e1)  g = Mul(m, half)
     gate = Sigmoid(g)  y = Mul(g, gate)
 }"""
-VISION = """(float[batch,3,12,12] x) => (float[batch,5] y) {
+# Means are over odd counts, so that a quantised one is never a tie that the order of its sum decides.
+VISION = """(float[batch,3,15,15] x) => (float[batch,5] y) {
     c = Conv<pads=[1,1,1,1]>(x, w1, b1)  r = Relu(c)
     d = Conv<pads=[1,1,1,1], group=8>(r, w2, b1)  l = LeakyRelu(d)  a = Add(l, r)
     gate = Sigmoid(a)  m = Mul(a, gate)
-    p = MaxPool<kernel_shape=[2,2], strides=[2,2]>(m)  q = AveragePool<kernel_shape=[2,2], strides=[2,2]>(m)
+    p = MaxPool<kernel_shape=[3,3], strides=[3,3]>(m)  q = AveragePool<kernel_shape=[3,3], strides=[3,3]>(m)
     j = Concat<axis=1>(p, q)  g = GlobalAveragePool(j)  f = Flatten(g)  s = Gemm<transB=1>(f, w3, b3)  y = Tanh(s)
 }"""
 
@@ -148,7 +149,7 @@ def network(request, rng, tmp_path):
         graph, x = ENCODER, normal(rng, 2, 6, 16)
     else:
         shapes, numbers = {"w1": (8, 3, 3, 3), "b1": (8,), "w2": (8, 1, 3, 3), "w3": (5, 16), "b3": (5,)}, {}
-        graph, x = VISION, normal(rng, 2, 3, 12, 12)
+        graph, x = VISION, normal(rng, 2, 3, 15, 15)
     weights = {name: normal(rng, *shape) / 4 for name, shape in shapes.items()}
     path = tmp_path / "model.onnx"
     path.write_bytes(model(graph, opset=17, **weights, **{name: np.float32(n) for name, n in numbers.items()}))

@@ -6,7 +6,7 @@ from helpers import assert_close
 from ops.nodes import Fixed, between, compare, integers, normal, pick, run
 
 SPECIAL = np.float32(
-    [0, -0.0, 1, -1, 1e-20, -1e-20, 1e-4, 0.3, -0.3, 20, -20, 80, -80, 1e20, -1e20, np.inf, -np.inf, np.nan]
+    [0, -0.0, 1, -1, 1e-20, -1e-20, 1e-4, 0.3, -0.3, 20, -20, 80, -89, 1e20, -1e20, np.inf, -np.inf, np.nan]
 )
 FUNCTIONS = {
     **{name: getattr(np, name.lower()) for name in ("Exp", "Expm1", "Log", "Log1p", "Sqrt", "Sinh", "Cosh", "Tanh")},
@@ -22,6 +22,12 @@ def test_relative_accuracy(both_drivers, rng, op_type):
     with np.errstate(all="ignore"):
         expected = FUNCTIONS[op_type](x.astype("f8")).astype("f4")
     np.testing.assert_allclose(run(both_drivers, op_type, x, opset=29)[0], expected, rtol=1e-5, atol=1e-37)
+
+
+def test_power_of_special_values(both_drivers):
+    x, y = np.meshgrid(*[np.float32([0, -0.0, 1, -1, 0.5, -2.5, 3, -3, 100, np.inf, -np.inf, np.nan])] * 2)
+    with np.errstate(all="ignore"):
+        np.testing.assert_allclose(run(both_drivers, "Pow", x, y)[0], np.power(x, y), rtol=1e-4, atol=1e-37)
 
 
 ACTIVATIONS = ["Relu", "LeakyRelu", "ThresholdedRelu", "Sigmoid", "HardSigmoid", "HardSwish", "Elu", "Selu", "Celu"]

@@ -19,7 +19,9 @@ def test_resize(device, rng, transform, mode, number):
         attributes |= {"exclude_outside": pick(rng, 0, 1), "cubic_coeff_a": pick(rng, -0.75, -0.5)}
     roi = Fixed(np.float32([0, 0, 0.11, -0.23, 1, 1, 0.87, 1.19])) if transform == "tf_crop_and_resize" else None
     scales = Fixed(np.float32([1, 1, *(pick(rng, 0.5, 0.75, 1.5, 2, 3, 4) for _ in range(2))]))
-    target = (scales, None) if number else (None, [2, 3, *between(rng, 1, 14, 2)])
+    target = (
+        (scales, None) if number else (None, [2, 3, *(max(n + pick(rng, -9, -2, -1, 1, 6), 1) for n in x.shape[2:])])
+    )
     compare(device, "Resize", x, roi, *target, **attributes, tolerance=2e-5)
 
 

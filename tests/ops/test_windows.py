@@ -87,7 +87,7 @@ def test_col2im(device, rng, number):
     axes = zip(image, kernel, attributes["strides"], attributes["dilations"], pads, pads[rank:])
     blocks = np.prod([(n + before + after - (k - 1) * d - 1) // s + 1 for n, k, s, d, before, after in axes])
     x = normal(rng, 2, 3 * np.prod(kernel), blocks)
-    compare(device, "Col2Im", x, image, kernel, **attributes, truth=ReferenceEvaluator if rank == 1 else reference)
+    compare(device, "Col2Im", x, image, kernel, **attributes, truth=reference if rank == 2 else ReferenceEvaluator)
 
 
 @pytest.mark.parametrize("number", range(4))

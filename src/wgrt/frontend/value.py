@@ -313,7 +313,7 @@ def matmul(a: Value, b: Value) -> Value:
         return matmul(a, b.unsqueeze(1)).squeeze(-1)
     if not guards.same(a.shape[-1], b.shape[-2]):
         raise ShapeError(f"shapes {show(*a.shape)} and {show(*b.shape)} cannot be multiplied")
-    depth = a.shape[-1] if isinstance(a.shape[-1], int) else b.shape[-2]
+    depth = b.shape[-2] if isinstance(b.shape[-2], int) else a.shape[-1]
     batch = broadcast_shapes(a.shape[:-2], b.shape[:-2])
     # One matrix on the right is shared by all the rows on the left.
     b = b.reshape(*b.shape[-2:]) if sym.product(b.shape[:-2]) == 1 else b.expand(*batch, *b.shape[-2:])

@@ -99,7 +99,9 @@ fn float_pow(x: f32, y: f32) -> f32 {
   let whole = y == floor(y);
   if (!ordered(x, y) || (x < 0.0 && !whole && x >= -0x1.fffffep+127f)) { return nan; }
   var size = select(exp2(y * log2(abs(x))), 1.0, x == -1.0);
-  if (whole && abs(y) <= 64.0) {
+  if (x == 0.0) {
+    size = bitcast<f32>(sizes.zero | select(0u, 0x7f800000u, y < 0.0));
+  } else if (whole && abs(y) <= 64.0) {
     size = 1.0;
     var base = select(abs(x), 1.0 / abs(x), y < 0.0);
     for (var n = u32(abs(y)); n != 0u; n >>= 1u) {

@@ -129,16 +129,21 @@ def _odd(x: Value, of_magnitude: Callable[[Value], Value]) -> Value:
     return where(x < 0, -result, result)
 
 
+def _half_exp(x: Value) -> Value:
+    """For where the whole would overflow."""
+    return (x - 1).exp() * (math.e / 2)
+
+
 _DERIVED: dict[str, Callable[[Value], Value]] = {
     "Tan": lambda x: x.sin() / x.cos(),
     "Asin": lambda x: 2 * (x / (1 + ((1 - x) * (1 + x)).sqrt())).atan(),
     "Acos": lambda x: 2 * ((1 - x) / (1 + x)).sqrt().atan(),
-    "Sinh": lambda x: (x.expm1() - (-x).expm1()) / 2,
-    "Cosh": lambda x: (x.exp() + (-x).exp()) / 2,
+    "Sinh": lambda x: _odd(x, lambda a: where(a > 80, _half_exp(a), (a.expm1() - (-a).expm1()) / 2)),
+    "Cosh": lambda x: where(abs(x) > 80, _half_exp(abs(x)), (x.exp() + (-x).exp()) / 2),
     "Asinh": lambda x: _odd(
         x, lambda a: where(a > 1e9, a.log() + math.log(2), (a + a * a / (1 + (1 + a * a).sqrt())).log1p())
     ),
-    "Acosh": lambda x: (x + (x - 1).sqrt() * (x + 1).sqrt()).log(),
+    "Acosh": lambda x: where(x > 1e9, x.log() + math.log(2), (x - 1 + (x - 1).sqrt() * (x + 1).sqrt()).log1p()),
     "Atanh": lambda x: _odd(x, lambda a: (2 * a / (1 - a)).log1p() / 2),
 }
 for _name, _definition in _DERIVED.items():

@@ -12,7 +12,7 @@ from wgrt.frontend.ops.activation import softmax
 from wgrt.frontend.ops.linear import transposed
 from wgrt.frontend.registry import one_of, op, require
 from wgrt.frontend.tensors import dtype_of
-from wgrt.frontend.value import Operand, Value, concat, iota, matmul, where
+from wgrt.frontend.value import Operand, Value, concat, iota, matmul, where, with_dim
 from wgrt.ir import dtypes, guards
 from wgrt.ir import symbolic as sym
 from wgrt.ir.guards import ShapeError, pin, show
@@ -22,15 +22,12 @@ Modifier = Callable[[Value], list[Value]]
 
 
 def split_heads(x: Value, heads: Dim | None) -> Value:
-    """`[batch, sequence, heads * head]` with its heads apart. A tensor that has them apart is left as it is."""
+    """`[batch, sequence, heads * head]` with its heads apart, if they are not. The kernel needs their size static."""
     if x.rank == 4:
-        return x
-    require(
-        x.rank == 3 and heads is not None and sym.proves(heads - 1),
-        "an input needs rank 4, or rank 3 and a number of heads",
-    )
-    assert heads is not None
-    return x.reshape(*x.shape[:2], heads, guards.extent(x.shape[2] // heads)).move(2, 1)
+        return x.expand(x.shape[0], pin(x.shape[1]), x.shape[2], pin(x.shape[3]))
+    count = 0 if heads is None else pin(heads)
+    require(x.rank == 3 and count > 0, "an input needs rank 4, or rank 3 and a number of heads")
+    return x.reshape(*x.shape[:2], count, pin(x.shape[2]) // count).move(2, 1)
 
 
 def join_heads(x: Value) -> Value:
@@ -64,11 +61,12 @@ def distances(scores: Value, offset: Operand) -> Value:
 
 
 def only(scores: Value, *allowed: Value) -> Value:
-    return where(reduce(Value.__and__, allowed), scores, -math.inf) if allowed else scores
+    return where(reduce(Value.__and__, allowed).expand(*scores.shape), scores, -math.inf) if allowed else scores
 
 
 def after(past: Value | None, new: Value) -> Value:
-    return new if past is None else concat([past, new], 2)
+    require(past is None or past.rank == 4, "the past keys and values need rank 4")
+    return new if past is None else concat([past.expand(*with_dim(new.shape, 2, past.shape[2])), new], 2)
 
 
 @op("Attention", since=23)
@@ -104,7 +102,7 @@ def attention(
         allowed.append(key_places(scores) < lengths)
         offset = lengths - scores.shape[2] if past_key is None else offset
     if mask is not None and mask.dtype == dtypes.BOOL:
-        allowed.append(mask.fit(-1, key.shape[2], False).expand(*scores.shape))
+        allowed.append(mask.fit(-1, key.shape[2], False))
     elif mask is not None:
         scores = scores + mask.convert(scores.dtype).fit(-1, key.shape[2], -math.inf).expand(*scores.shape)
     if is_causal or right_window_size >= 0:
@@ -130,7 +128,7 @@ def flex_attention(
     score_mod: Modifier | None = None,
     softmax_precision: int = 0,
 ) -> Value:
-    require(query.rank == key.rank == value.rank == 4, "the inputs must have rank 4")
+    query, key, value = (split_heads(x, None) for x in (query, key, value))
     scores = scores_of(query, key, scale)
     scores = scores.convert(dtype_of(softmax_precision)) if softmax_precision else scores.wide()
     weights = softmax(scores if score_mod is None else score_mod(scores)[0])

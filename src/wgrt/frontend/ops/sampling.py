@@ -8,6 +8,7 @@ from functools import reduce
 from wgrt.frontend import fetch
 from wgrt.frontend.ops.conv import checked_kernel
 from wgrt.frontend.ops.resize import filter_weight
+from wgrt.frontend.ops.shape import as_shape
 from wgrt.frontend.ops.window import Window, per_axis
 from wgrt.frontend.registry import MICROSOFT, one_of, op, require
 from wgrt.frontend.value import Value, iota, matmul, positions, where
@@ -73,6 +74,20 @@ def grid_sample(
     leading = [_counting(x.shape[k], k, x.rank) for k in (0, 1)]
     terms, axes = _weighted_pixels(x, leading, places, mode, padding_mode, align_corners)
     return (terms.squeeze(axes) if mode == "nearest" else terms.sum(axes, keepdims=False)).convert(x.dtype)
+
+
+@op("AffineGrid")
+def affine_grid(theta: Value, size: Value, *, align_corners: int = 0) -> Value:
+    dims = as_shape(fetch.dims(size))
+    require(len(dims) in (4, 5), f"size has {len(dims)} elements, but needs 4 or 5")
+    rank = len(dims) - 2
+    columns = theta.wide().expand(dims[0], rank, rank + 1).unsqueeze(*range(1, 1 + rank))
+    grid = columns.at(-1, rank)
+    for k, length in enumerate(dims[2:]):
+        at = _counting(length, 1 + k, grid.rank).cast(grid.dtype)
+        at = 2 * at / sym.maximum(length - 1, 1) if align_corners else (2 * at + 1) / length
+        grid += columns.at(-1, rank - 1 - k) * (at - 1)
+    return grid.convert(theta.dtype)
 
 
 @op("DeformConv")
