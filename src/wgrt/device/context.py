@@ -123,7 +123,7 @@ def context(context_id: int = 0, given: dict[str, Any] | None = None) -> Context
     return found
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(slots=True, eq=False)
 class DeviceTensor:
     context: Context
     lease: Lease

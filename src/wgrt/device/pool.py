@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -35,6 +36,7 @@ def padded(nbytes: int) -> int:
     return max(ALIGNMENT, nbytes + -nbytes % ALIGNMENT)
 
 
+@lru_cache(maxsize=256)
 def bucket(nbytes: int) -> int:
     """One of eight sizes in each doubling, so at most an eighth is wasted."""
     step = max(256, 1 << max(0, nbytes.bit_length() - 4))
@@ -52,21 +54,29 @@ class Pool:
         self._create, self._policy, self._largest = create, policy, largest
         self._max_idle = max_idle if policy in ("exact", "bucket") else 0
         self._returned: deque[Buffer] = deque()
-        self._idle: dict[int, list[Buffer]] = {}  # by size; the size that was returned longest ago comes first
+        self._idle: dict[int, dict[Buffer, None]] = {}  # by size; the size that was returned longest ago comes first
         # Held here too: were a lease's buffer part of a garbage cycle, the collector would release it as it returns.
         self._all: set[Buffer] = set()
         self.idle_bytes = self.bytes = self.peak_bytes = 0
 
-    def acquire(self, nbytes: int, exact: bool = False) -> Lease:
-        self._collect()
+    def acquire(self, nbytes: int, exact: bool = False, familiar: Iterable[Buffer] = ()) -> Lease:
+        """One of the `familiar` buffers comes first if it is idle and of the size, since it has bind groups already."""
+        if self._returned:
+            self._collect()
         size = padded(nbytes)
         if self._policy == "bucket" and not exact:
             size = min(bucket(size), max(self._largest, size))
         if self._policy == "none":
             self.trim(0)
-        if self._max_idle and self._idle.get(size):
+        if self._max_idle and (idle := self._idle.get(size)):
+            for buffer in familiar:
+                if buffer in idle:
+                    break
+            else:
+                buffer = next(reversed(idle))
+            del idle[buffer]
             self.idle_bytes -= size
-            return Lease(self._idle[size].pop(), self._returned)
+            return Lease(buffer, self._returned)
         buffer = self._create(size)
         self._all.add(buffer)
         self.bytes += buffer.size
@@ -85,14 +95,15 @@ class Pool:
             size, buffers = next(iter(self._idle.items()))
             if buffers:
                 self.idle_bytes -= size
-                self._destroy(buffers.pop(0))
+                self._destroy(buffers.popitem()[0])
             else:
                 del self._idle[size]
 
     def _collect(self) -> None:
         while self._returned:
             buffer = self._returned.popleft()
-            self._idle[buffer.size] = [*self._idle.pop(buffer.size, ()), buffer]
+            self._idle[buffer.size] = idle = self._idle.pop(buffer.size, {})
+            idle[buffer] = None
             self.idle_bytes += buffer.size
 
     def _destroy(self, buffer: Buffer) -> None:

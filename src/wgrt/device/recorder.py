@@ -13,7 +13,7 @@ Call = tuple[Any, Any, int, int]  # the C handles of a pipeline and a bind group
 # Dispatches go out in pieces, so the GPU starts while the host is still encoding. A submit costs as much as about ten
 # dispatches, so the pieces grow.
 FIRST_PIECE = 12
-LARGEST_PIECE = 128
+LARGEST_PIECE = 32
 
 
 class Recorder:
@@ -40,10 +40,10 @@ class Recorder:
 
     def dispatch(self, calls: Sequence[Call]) -> None:
         start, piece = 0, FIRST_PIECE
-        while len(calls) - start > 2 * piece:
+        while len(calls) - start > 1.5 * piece:
             self.compute_pass(calls[start : start + piece])
             self.flush()
-            start, piece = start + piece, min(3 * piece, LARGEST_PIECE)
+            start, piece = start + piece, min(2 * piece, LARGEST_PIECE)
         if calls:
             self.compute_pass(calls[start:])
 

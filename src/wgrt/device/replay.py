@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from wgrt.device.context import Array, Context, DeviceTensor, to_host
 from wgrt.device.pool import Buffer, Lease
-from wgrt.device.stage import BoundStage, Sized
+from wgrt.device.stage import REMEMBERED_GROUPS, BoundStage, Sized
 from wgrt.device.timing import dispatch_timed
 from wgrt.ir import dtypes
 from wgrt.ir import symbolic as sym
@@ -24,9 +25,9 @@ Perform = Callable[[HostStep, Sequence[Array], Mapping[str, int]], tuple[list[Ar
 Shaped = tuple[Tensor, tuple[int, ...]]
 
 
-def _pattern(expected: Iterable[Dim]) -> list[Any]:
+def _pattern(expected: Iterable[Dim]) -> tuple[Any, ...]:
     """A number for each value that must be that, and a name for each that is a size."""
-    return [x if (atom := sym.as_atom(x)) is None else atom.name for x in expected]
+    return tuple(x if (atom := sym.as_atom(x)) is None else atom.name for x in expected)
 
 
 def _matches(pattern: Sequence[Any], values: Sequence[int], sizes: dict[str, int]) -> bool:
@@ -49,7 +50,8 @@ class Replay:
     def __init__(self, context: Context, plan: Plan, upload_weights: Callable[[], Mapping[int, Lease]]) -> None:
         self.context, self.plan = context, plan
         self._inputs, self._outputs = leaves(plan.inputs.values()), leaves(plan.outputs or ())
-        self._structure, self._shapes = _structure(plan.inputs), [_pattern(tensor.shape) for tensor in self._inputs]
+        self._structure, self._input_slots = _structure(plan.inputs), [tensor.slot for tensor in self._inputs]
+        self._shapes = [_pattern(tensor.shape) for tensor in self._inputs]
         self._reports = [_pattern(stage.host.expected if stage.host else ()) for stage in plan.stages]
         self._stages = [
             BoundStage(context, stage, stage.host.args if stage.host else self._outputs, plan.page_bytes)
@@ -58,6 +60,7 @@ class Replay:
         self._used = {bound.slot for stage in plan.stages for d in stage.dispatches for bound in d.bindings}
         self._buffers: list[Any] = [None] * plan.slots
         self._leases: dict[int, Lease] = {}  # what the runs have needed
+        self._familiar: defaultdict[int, deque[Buffer]] = defaultdict(lambda: deque(maxlen=REMEMBERED_GROUPS))
         self._status_may_be_set = True
         with context.pipelines.compiling(d for stage in self._stages for d in stage.certain()):
             self._fixed = {STATUS_SLOT: context.storage.acquire(4), **upload_weights()}
@@ -83,11 +86,10 @@ class Replay:
         """
         sizes: dict[str, int] = {}
         arrays: list[Array] = leaves(feeds.values())
-        if _structure(feeds) != self._structure or not all(
-            _matches(pattern, array.shape, sizes) for pattern, array in zip(self._shapes, arrays)
-        ):
+        shapes = dict.fromkeys(zip(self._shapes, [array.shape for array in arrays]))  # the layers' caches are alike
+        if _structure(feeds) != self._structure or not all(_matches(*pair, sizes) for pair in shapes):
             return None
-        arriving = {tensor.slot: array for tensor, array in zip(self._inputs, arrays)}
+        arriving = dict(zip(self._input_slots, arrays))
         given: dict[int, Array] = {}  # by slot, the values that no kernel wrote
         outputs = self.plan.outputs
         leaving = (
@@ -135,10 +137,12 @@ class Replay:
             outgrown = home in leases
             if outgrown:
                 pool.discard(leases.pop(home))
-            leases[home] = pool.acquire(nbytes, exact=not outgrown and home not in leaving)
+            familiar = self._familiar[home]
+            leases[home] = lease = pool.acquire(nbytes, not outgrown and home not in leaving, familiar)
+            if lease.buffer not in familiar:
+                familiar.append(lease.buffer)
         for home, (slot, _) in zip(homes, needs):
-            if self._buffers[slot] is not leases[home].buffer:
-                self._place(slot, leases[home].buffer)
+            self._place(slot, leases[home].buffer)
 
     def _prepare(self, sized: Sized, arriving: Mapping[int, Array], leaving: Collection[int]) -> None:
         uploads = {}
@@ -188,19 +192,19 @@ class Replay:
         self, outputs: Sequence[Nested[Tensor]], sized: Sized, wanted: Mapping[int, bool], given: Mapping[int, Array]
     ) -> dict[int, Nested[Array]]:
         shapes = dict(zip(self._outputs, sized.shapes))
-        to_read = leaves(outputs[number] for number, on_device in wanted.items() if not on_device)
-        to_read = [tensor for tensor in to_read if tensor.slot not in given]
-        read = dict(zip(to_read, self._download([(tensor, shapes[tensor]) for tensor in to_read])))
+        values: dict[Tensor, Array] = {}
+        to_read = []
+        for number, on_device in wanted.items():
+            for tensor in leaves([outputs[number]]):
+                if tensor.slot in given:  # a type that only the host has, or an input that was updated in place
+                    self.context.recorder.flush()
+                    values[tensor] = to_host(given[tensor.slot]).reshape(shapes[tensor]).copy()
+                elif on_device:
+                    # The tensor takes the buffer with it, and the next run gets another from the pool.
+                    values[tensor] = DeviceTensor(self.context, self._lease(tensor.slot), tensor.dtype, shapes[tensor])
+                    self._leases.pop(tensor.slot, None)
+                else:
+                    to_read.append(tensor)
+        values.update(zip(to_read, self._download([(tensor, shapes[tensor]) for tensor in to_read])))
         self._status_may_be_set = False
-
-        def result(tensor: Tensor) -> Array:
-            if tensor.slot in given:  # a type that only the host has
-                return to_host(given[tensor.slot]).reshape(shapes[tensor]).copy()
-            if tensor in read:
-                return read[tensor]
-            # The tensor takes the buffer with it, and the next run gets another from the pool.
-            lease = self._lease(tensor.slot)
-            self._leases.pop(tensor.slot, None)
-            return DeviceTensor(self.context, lease, tensor.dtype, shapes[tensor])
-
-        return {number: map_nested(result, outputs[number]) for number in wanted}
+        return {number: map_nested(values.__getitem__, outputs[number]) for number in wanted}

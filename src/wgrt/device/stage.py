@@ -155,7 +155,7 @@ class BoundStage:
 
     def _group(self, number: int, buffers: Sequence[Buffer]) -> Any:
         dispatch, old, page = self.stage.dispatches[number], self._old_groups[number], self._page_bytes
-        key = tuple(buffers[bound.slot] for bound in dispatch.bindings)
+        key = tuple([buffers[bound.slot] for bound in dispatch.bindings])
         if key not in old:
             if len(old) == REMEMBERED_GROUPS:
                 del old[next(iter(old))]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -89,21 +90,23 @@ def _checked(declared: Declared, feed: Any, context: Context) -> Array:
         array = _from_python(declared, array)
     elif hasattr(array, "__array__"):
         array = native(np.asarray(array))
+        array = array.astype(object) if array.dtype.kind == "U" else array
     else:
         raise InvalidArgument(f"Input {name!r} is a {type(feed).__name__}, but the model expects an array.")
-    if declared.dtype.kind == "O" and isinstance(array, np.ndarray) and array.dtype.kind == "U":
-        array = array.astype(object)
     if array.dtype != declared.dtype:
         raise InvalidArgument(f"Input {name!r} has type {array.dtype}, but the model expects {declared.dtype}.")
     if expected == () and array.shape == (1,) and isinstance(array, np.ndarray):
         return array.reshape(())
-    if expected is not None and (
-        len(array.shape) != len(expected) or any(isinstance(e, int) and e != n for e, n in zip(expected, array.shape))
-    ):
+    if expected is not None and not _fits(array.shape, expected):
         raise InvalidArgument(
             f"Input {name!r} has shape {_show(array.shape)}, but the model expects {_show(expected)}."
         )
     return array
+
+
+@lru_cache(maxsize=256)
+def _fits(shape: tuple[int, ...], expected: tuple[int | str | None, ...]) -> bool:
+    return len(shape) == len(expected) and not any(isinstance(e, int) and e != n for e, n in zip(expected, shape))
 
 
 def _from_python(declared: Declared, values: Any) -> np.ndarray:

@@ -16,7 +16,7 @@ _ANY = {
     "sub": "{0} - {1}",
     "mul": "{0} * {1}",
     "div": "{0} / {1}",
-    "rem": "{0} % {1}",
+    "rem": "{0} - {0} / {1} * {1}",  # Vulkan leaves `%` undefined for negative operands
     "neg": "-{0}",
     "abs": "abs({0})",
     "min": "min({0}, {1})",
