@@ -11,6 +11,18 @@ from wgrt.ir import dtypes, fold, graph, views
 from wgrt.ir import symbolic as sym
 from wgrt.ir.evaluate import OPERATIONS
 from wgrt.ir.graph import Node
+from wgrt.ir.symbolic import Dim
+
+
+@dataclass(frozen=True)
+class Code:
+    """A function of two elements that is given as WGSL. An element takes the whole last axis of its tensor."""
+
+    type: str
+    nbytes: int  # of an element in workgroup memory
+    built: str  # an element, from its words `w0`, `w1` and so on
+    words: tuple[str, ...]  # of the element `value`
+    text: str  # the declarations
 
 
 @dataclass(eq=False, repr=False)
@@ -34,6 +46,18 @@ class Partition(graph.Standalone):
     def meaning(self, *args: np.ndarray) -> np.ndarray:
         ones, zeros = np.flatnonzero(args[0]), np.flatnonzero(args[0] == 0)
         return np.concatenate([ones, zeros[::-1], [ones.size]]).astype(self.dtype)
+
+
+@dataclass(eq=False, repr=False)
+class CodedScan(graph.Standalone):
+    """An inclusive scan of `[rows, length, words]` by code that defines `combine(a, b)` and `neutral()`."""
+
+    code: Code
+    piece: Dim | None  # if given, the result holds only the total of each piece of this length
+    reads_once: ClassVar[bool] = True
+
+    def _fixed(self) -> bool:
+        return False  # NumPy cannot run the code
 
 
 def scan(op: str, source: Node, axis: int) -> Node:

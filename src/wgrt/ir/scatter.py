@@ -44,6 +44,17 @@ class Accumulate(graph.Standalone):
         return result
 
 
+@dataclass(eq=False, repr=False)
+class Histogram(graph.Standalone):
+    """How often each number below `args[1]` occurs in each row of the uint32 matrix `args[0]`."""
+
+    reads_once: ClassVar[bool] = True
+
+    def meaning(self, *args: np.ndarray) -> np.ndarray:
+        rows, bins = args[0], int(args[1])
+        return np.array([np.bincount(row[row < bins], minlength=bins) for row in rows], self.dtype)
+
+
 def first_place(targets: Node, slots: Dim) -> Node:
     """`targets` are int32 from 0 to `slots - 1`, and there is at least one."""
     return fold.finish(FirstPlace((slots,), dtypes.I32, (targets, fold.sizes(slots))))

@@ -10,7 +10,7 @@ from wgrt.ir import dtypes
 from wgrt.ir import symbolic as sym
 from wgrt.ir.graph import Node
 from wgrt.ir.kernel import Kernel
-from wgrt.ir.sort import ArgSort
+from wgrt.ir.sort import ArgSort, Sort
 from wgrt.ir.symbolic import Dim
 from wgrt.kernels import variants
 from wgrt.kernels.elements import THREADS, ElementShader, scratch
@@ -65,7 +65,9 @@ for (var i = t; i < {{ tile }}u; i += {{ threads }}u) {
 sort_tile(t);
 for (var i = t; i < {{ tile }}u; i += {{ threads }}u) {
   let row = group * {{ tile // span }}u + i / {{ span }}u;
-  if (row < {{ size(rows) }} && i % {{ span }}u < {{ size(count) }}) { store(row, i % {{ span }}u, i32(places[i])); }
+  if (row < {{ size(rows) }} && i % {{ span }}u < {{ size(count) }}) {
+    store(row, i % {{ span }}u, {{ "load(row, places[i])" if keys_wanted else "i32(places[i])" }});
+  }
 }
 """
 
@@ -125,6 +127,7 @@ def whole_rows(kernel: Kernel, node: ArgSort, target: Target, span: int) -> list
     _define_network(shader, node, tile, span, threads)
     shader.store("store", kernel.output)
     holes = {"tile": tile, "span": span, "rows": rows, "length": length, "count": node.shape[1]}
+    holes["keys_wanted"] = isinstance(node, Sort)
     return [shader.launch(f"sort {span}", WHOLE_ROWS, sym.ceildiv(rows, tile // span), threads, **holes)]
 
 

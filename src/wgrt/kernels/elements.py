@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from wgrt.ir import dtypes, graph
+from wgrt.ir import graph
 from wgrt.ir.graph import Node
+from wgrt.ir.scan import Code
 from wgrt.ir.symbolic import Dim, Shape
 from wgrt.kernels.hooks import render
 from wgrt.wgsl import operations, types
@@ -19,16 +21,14 @@ from wgrt.wgsl.shader import Launch, Shader, Target
 THREADS = 256
 
 _ATOMIC = """
-fn {{ name }}(i: u32) -> i32 {
-#for array in arrays[:-1]
-  if (i / {{ page }}u == {{ loop.index0 }}u) { return atomicLoad(&{{ array }}[i % {{ page }}u]); }
-#endfor
-  return atomicLoad(&{{ arrays[-1] }}[i % {{ page }}u]);
-}
-#for operation in ("Min", "Store")
-fn {{ name }}_{{ operation | lower }}(i: u32, v: i32) {
+#for operation in ["Load"] + operations | reject("eq", "Load") | sort
+#set value = operation != "Load"
+#set gives = operation != "Store"
+fn {{ name }}{{ ("_" ~ operation | lower) * value }}(i: u32{{ (", v: " ~ type) * value }}){{ (" -> " ~ type) * gives }} {
 #for array in arrays
-  if (i / {{ page }}u == {{ loop.index0 }}u) { atomic{{ operation }}(&{{ array }}[i % {{ page }}u], v); }
+#set call = "atomic%s(&%s[i %% %du]%s)" % (operation, array, page, ", v" * value)
+#set statement = "return %s;" % call if gives else "%s; return;" % call
+  {{ statement if loop.last else "if (i / %du == %du) { %s }" % (page, loop.index0, statement) }}
 #endfor
 }
 #endfor
@@ -40,14 +40,19 @@ def scratch(name: str, shape: Shape, dtype: np.dtype) -> Node:
     return graph.Input(shape, dtype, (), name)
 
 
+@dataclass
 class _AtomicBuffer(Buffer):
+    operations: Collection[str] = ()
+
     def text(self, first_binding: int) -> tuple[str, str]:
         arrays = [f"{self.name}_data{page or ''}" for page in range(self.pages)]
+        kind, page = types.name(self.dtype), self.caps.binding_bytes // 4
         declarations = "".join(
-            f"@group(0) @binding({binding}) var<storage, read_write> {array}: array<atomic<i32>>;\n"
+            f"@group(0) @binding({binding}) var<storage, read_write> {array}: array<atomic<{kind}>>;\n"
             for binding, array in enumerate(arrays, first_binding)
         )
-        return declarations, render(_ATOMIC, name=self.name, arrays=arrays, page=self.caps.binding_bytes // 4) + "\n"
+        functions = render(_ATOMIC, name=self.name, arrays=arrays, page=page, type=kind, operations=self.operations)
+        return declarations, functions + "\n"
 
 
 class ElementShader(Shader):
@@ -78,9 +83,22 @@ class ElementShader(Shader):
         body.store(tensor, graph.flatten(position, tensor.shape), "value")
         self.define(f"{name}({', '.join(parameters)}, value: {types.name(tensor.dtype, lanes)})", body.text())
 
-    def atomic(self, name: str, tensor: Node) -> None:
-        """Define `name(offset)`, `name_store(offset, value)` and `name_min(offset, value)` on an int32 tensor."""
-        self._buffers[tensor, True] = _AtomicBuffer(name, dtypes.I32, self.caps, self.caps.pages(tensor), True)
+    def load_coded(self, name: str, node: Node, code: Code) -> None:
+        """Define `name(row, place)`, which gives the element whose words lie along the last of three axes."""
+        self.load(f"{name}_word", node)
+        words = "".join(f"let w{k} = {name}_word(row, place, {k}u);\n" for k in range(len(code.words)))
+        self.define(f"{name}(row: u32, place: u32) -> {code.type}", f"{words}return {code.built};")
+
+    def store_coded(self, name: str, tensor: Node, code: Code) -> None:
+        """Define `name(row, place, value)`."""
+        self.store(f"{name}_word", tensor)
+        stores = (f"{name}_word(row, place, {k}u, {word});" for k, word in enumerate(code.words))
+        self.define(f"{name}(row: u32, place: u32, value: {code.type})", "\n".join(stores))
+
+    def atomic(self, name: str, tensor: Node, operations: Collection[str] = ("Store",)) -> None:
+        """On 32-bit integers, define `name(offset)`, `name_min(offset, value)` for the operation "Min", and so on."""
+        pages = self.caps.pages(tensor)
+        self._buffers[tensor, True] = _AtomicBuffer(name, tensor.dtype, self.caps, pages, True, operations=operations)
 
     def combine(self, op: str, dtype: np.dtype, lanes: int = 1) -> None:
         """Define `combine(a, b)`."""

@@ -7,13 +7,15 @@ workgroup waits for another, and operands are never swapped.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 
+from wgrt.errors import DeviceError
 from wgrt.ir import build
 from wgrt.ir import symbolic as sym
 from wgrt.ir.graph import Node
 from wgrt.ir.kernel import Kernel
-from wgrt.ir.scan import Partition, Scan
+from wgrt.ir.scan import CodedScan, Partition, Scan
 from wgrt.ir.symbolic import Dim
 from wgrt.kernels import registry, variants
 from wgrt.kernels.elements import THREADS, ElementShader, scratch
@@ -76,11 +78,15 @@ let end = min((part + 1u) * {{ size(piece) }}, {{ size(length) }});
 for (var start = part * {{ size(piece) }}; start < end; start += {{ threads * run // width }}u) {
 #for k in range(run)
   let step{{ k }} = start + (t + {{ k * threads }}u) / {{ width }}u;
-  tile[t + {{ k * threads }}u] = select(identity, load(outer, min(step{{ k }}, end - 1u), inner), step{{ k }} < end);
+  var loaded{{ k }} = load(outer, min(step{{ k }}, end - 1u){{ across }});
+#endfor
+#for k in range(run)
+  if (step{{ k }} >= end) { loaded{{ k }} = identity; }
+  tile[t + {{ k * threads }}u] = loaded{{ k }};
 #endfor
   carry = scan_tile(t, carry);
 #for k in range(0 if totals_only else run)
-  if (wanted == line && step{{ k }} < end) { store(outer, step{{ k }}, inner, tile[t + {{ k * threads }}u]); }
+  if (wanted == line && step{{ k }} < end) { store(outer, step{{ k }}{{ across }}, tile[t + {{ k * threads }}u]); }
 #endfor
 }
 #if totals_only
@@ -98,28 +104,44 @@ fn store(outer: u32, step: u32, inner: u32, ones: u32) {
 
 
 @registry.template(Scan)
+@registry.template(CodedScan)
 @registry.template(Partition)
 def launches(kernel: Kernel, target: Target) -> list[Launch]:
-    _, length, inner = kernel.root.args[0].shape
+    node = kernel.root
+    _, length, inner = node.args[0].shape
+    if isinstance(node, CodedScan):
+        length, inner = length if node.piece is None else node.piece, 1
     # Sixteen lines side by side fill two memory sectors, and leave few threads idle on a short line.
     widths = [(32 - length, THREADS), (sym.maximum(512 - length, inner - 8), 16), (variants.OTHERWISE, 1)]
-    return variants.first_that_holds((when, _Lines(kernel, target, width).launches) for when, width in widths)
+    return variants.first_that_holds((when, _Lines(kernel, target, width, inner).launches) for when, width in widths)
 
 
 class _Lines:
-    def __init__(self, kernel: Kernel, target: Target, width: int) -> None:
-        self.kernel, self.target, self.width = kernel, target, width
-        outer, self.length, self.inner = kernel.root.args[0].shape
-        self.lines = outer * self.inner
-        self.bundles = sym.ceildiv(self.lines, width)
-        self.run = 5 if types.is_wide(kernel.root.dtype) else 7  # steps in a thread; odd, to avoid bank conflicts
-        self.tile = THREADS * self.run // width
+    def __init__(self, kernel: Kernel, target: Target, width: int, inner: Dim) -> None:
+        self.kernel, self.target, self.inner = kernel, target, inner
+        node = kernel.root
+        self.code = node.code if isinstance(node, CodedScan) else None
+        nbytes = self.code.nbytes if self.code else max(4, node.dtype.itemsize)
+        room = target.caps.workgroup_bytes // nbytes
+        self.threads = THREADS if room >= 3 * THREADS else THREADS // 4
+        # The steps in a thread: odd, to avoid bank conflicts.
+        self.run = min(7 if nbytes == 4 else 5, (room // self.threads - 3) | 1)
+        if self.run < 1:
+            most = target.caps.workgroup_bytes // (3 * self.threads)
+            raise DeviceError(f"An element takes {nbytes} bytes, and this device can scan elements of up to {most}.")
+        outer, self.length, _ = node.args[0].shape
+        self.width, self.lines = min(width, self.threads), outer * inner
+        self.bundles = sym.ceildiv(self.lines, self.width)
+        self.tile = self.threads * self.run // self.width
 
     def launches(self) -> list[Launch]:
         def whole() -> list[Launch]:
             return [self._write(self.length, None)]
 
-        if self.width == THREADS:
+        node = self.kernel.root
+        if isinstance(node, CodedScan) and node.piece is not None:
+            return [self._write(node.piece, self.kernel.output, totals_only=True)]
+        if self.width == self.threads:
             return whole()
         cut = sym.all_of(self.length - FEW_TILES * self.tile - 1, BUSY // 2 - self.bundles)
         return variants.first_that_holds([(cut, self._in_parts), (variants.OTHERWISE, whole)])
@@ -128,30 +150,42 @@ class _Lines:
         most = sym.clamp(BUSY // sym.maximum(self.bundles, 1), 1, self.tile)  # so that the totals fit one tile
         piece = sym.maximum(sym.ceildiv(self.length, most * self.tile), 1) * self.tile
         parts = sym.maximum(sym.ceildiv(self.length, piece), 1)
-        write = partial(self._write, piece, scratch("totals", (self.lines, parts), self.kernel.root.dtype))
+        words = [len(self.code.words)] if self.code else []
+        write = partial(self._write, piece, scratch("totals", (self.lines, parts, *words), self.kernel.root.dtype))
         return [write(totals_only=True), write()]
 
     def _write(self, piece: Dim, totals: Node | None, totals_only: bool = False) -> Launch:
-        node, own = self.kernel.root, [] if totals is None else [totals]
-        op, parts = node.op if isinstance(node, Scan) else "add", 1 if totals is None else totals.shape[1]
+        node, own = self.kernel.root, [] if totals is None or totals is self.kernel.output else [totals]
+        parts = 1 if totals is None else totals.shape[1]
         shader = ElementShader(self.target, {*self.kernel.inputs, *own}, small=own)
-        shader.load("load", node.args[0])
-        shader.combine(op, node.dtype)
+        load: Callable[[str, Node], None]
+        store: Callable[[str, Node], None]
+        if self.code:
+            load, store = partial(shader.load_coded, code=self.code), partial(shader.store_coded, code=self.code)
+            shader.functions.append(self.code.text)
+            kind, identity = self.code.type, "neutral()"
+        else:
+            load, store, op = shader.load, shader.store, node.op if isinstance(node, Scan) else "add"
+            shader.combine(op, node.dtype)
+            kind, identity = types.name(node.dtype), types.literal(build.identity(op, node.dtype), node.dtype)
+        load("load", node.args[0])
         if totals is not None and totals_only:
-            shader.store("store", totals)
+            store("store", totals)
         elif isinstance(node, Partition):
-            shader.store("put", self.kernel.output)
+            store("put", self.kernel.output)
             shader.functions.append(render(PARTITION, last=shader.size(self.length - 1)))
         else:
-            shader.store("store", self.kernel.output)
+            store("store", self.kernel.output)
         if totals is not None and not totals_only:
-            shader.load("total", totals)
+            load("total", totals)
         return shader.launch(
             f"scan {'totals ' * totals_only}{self.width}",
             SCAN,
             self.bundles * parts,
-            type=types.name(node.dtype),
-            identity=types.literal(build.identity(op, node.dtype), node.dtype),
+            self.threads,
+            type=kind,
+            identity=identity,
+            across="" if self.code else ", inner",
             width=self.width,
             run=self.run,
             lines=self.lines,

@@ -5,12 +5,13 @@ from __future__ import annotations
 from functools import partial
 
 from wgrt.ir.kernel import Kernel
-from wgrt.ir.sort import ArgSort
+from wgrt.ir.sort import ArgSort, Sort
 from wgrt.kernels import bitonic, radix, registry, variants
 from wgrt.wgsl.shader import Launch, Target
 
 
 @registry.template(ArgSort)
+@registry.template(Sort)
 def launches(kernel: Kernel, target: Target) -> list[Launch]:
     node = kernel.root
     assert isinstance(node, ArgSort)

@@ -1,0 +1,104 @@
+"""The element types of users' code: scalars, vectors and structs, each named by a NumPy dtype."""
+
+from __future__ import annotations
+
+import re
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from wgrt.errors import InvalidArgument
+from wgrt.ir import dtypes
+from wgrt.ir.scan import Code
+from wgrt.wgsl import types
+
+WORD_TYPES = (dtypes.F32, dtypes.I32, dtypes.U32)
+
+
+@dataclass(frozen=True)
+class Element:
+    """In memory an element is `len(words)` scalars of type `storage`. A struct keeps NumPy's layout, as u32 words."""
+
+    dtype: np.dtype
+    type: str  # in WGSL
+    storage: np.dtype
+    words: tuple[str, ...]  # from the element `value`
+    built: str  # from the words `w0`, `w1` and so on
+    nbytes: int  # in workgroup memory, where WGSL chooses the layout
+    alignment: int
+    declarations: tuple[str, ...] = ()
+
+    def build(self, words: Sequence[str]) -> str:
+        return re.sub(r"\bw(\d+)\b", lambda found: words[int(found[1])], self.built)
+
+    def code(self, text: str) -> Code:
+        return Code(self.type, self.nbytes, self.built, self.words, text)
+
+    def array(self, value: Any, what: str) -> np.ndarray:
+        """One element, from a number or a tuple, as its words."""
+        try:
+            with np.errstate(over="raise", invalid="raise"):
+                array = np.zeros(1, self.dtype)
+                array[0] = value
+            if value is None or (dtypes.kind(array.dtype) in "iub" and np.any(array[0] != np.asarray(value))):
+                raise ValueError
+        except (ValueError, TypeError, ArithmeticError):
+            raise InvalidArgument(f"{what} is {value!r}, which is not a value of type {self.dtype}.") from None
+        return array.reshape(-1).view(self.storage)
+
+    def constant(self, words: np.ndarray) -> str:
+        opaque = f" | {types.OPAQUE_ZERO}" * bool(self.dtype.names)  # a compiler would refuse the bits of an infinity
+        return self.build([types.literal(word, self.storage) + opaque for word in words])
+
+
+def element(spec: Any, what: str) -> Element:
+    """`what` names the owner of the type, for messages."""
+    try:
+        if spec is None:
+            raise TypeError("it has none")
+        return _element(np.dtype(spec))
+    except (TypeError, ValueError) as error:
+        raise InvalidArgument(f"{what} has a type that the GPU cannot use: {error}.") from None
+
+
+@cache
+def _element(dtype: np.dtype) -> Element:
+    if dtype.names:
+        return _struct(dtype)
+    scalar, lanes = dtype.base, dtype.shape[0] if dtype.shape else 1
+    if dtypes.kind(scalar) not in "fiub" or not scalar.isnative or (dtypes.is_float(scalar) and scalar.itemsize > 4):
+        raise TypeError(f"WGSL has no {scalar}")
+    size = max(4, scalar.itemsize)
+    if not dtype.shape:
+        return Element(dtype, types.name(scalar), scalar, ("value",), "w0", size, size)
+    if dtype.shape not in ((2,), (3,), (4,)) or size > 4:
+        raise TypeError(f"a vector has 2, 3 or 4 components of at most 32 bits, and {dtype} does not")
+    name, words = types.name(scalar, lanes), tuple(f"value.{c}" for c in "xyzw"[:lanes])
+    built = f"{name}({', '.join(f'w{k}' for k in range(lanes))})"
+    return Element(dtype, name, scalar, words, built, 4 * lanes, 8 if lanes == 2 else 16)
+
+
+def _struct(dtype: np.dtype) -> Element:
+    words, members, parts = ["0u"] * (dtype.itemsize // 4), [], []
+    declarations: list[str] = []
+    nbytes, alignment = 0, 4
+    assert dtype.fields is not None
+    for name in dtype.names or ():
+        field, offset = _element(dtype[name]), dtype.fields[name][1]
+        if field.storage not in WORD_TYPES or offset % 4 or dtype.itemsize % 4 or not name.isidentifier():
+            raise TypeError(f"field {name!r} must be named like a variable, made of f32, i32 or u32, and word-aligned")
+        own = range(offset // 4, offset // 4 + len(field.words))
+        for k, word in zip(own, field.words):
+            words[k] = "bitcast<u32>({})".format(re.sub(r"(?<![\w.])value\b", f"value.{name}", word))
+        members.append(f"{name}: {field.type}")
+        parts.append(field.build([f"bitcast<{types.name(field.storage)}>(w{k})" for k in own]))
+        declarations += field.declarations
+        nbytes, alignment = nbytes + -nbytes % field.alignment + field.nbytes, max(alignment, field.alignment)
+    kind = f"Struct{zlib.crc32(repr(members).encode()):08x}"
+    declarations.append(f"struct {kind} {{ {', '.join(members)} }}")
+    built, nbytes = f"{kind}({', '.join(parts)})", nbytes + -nbytes % alignment
+    return Element(dtype, kind, dtypes.U32, tuple(words), built, nbytes, alignment, tuple(declarations))

@@ -1,0 +1,242 @@
+"""`Kernel`: a user's WGSL body, which can be called on tensors, in a routine, or in a custom operator."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from wgrt.compute import writer
+from wgrt.compute.elements import element
+from wgrt.compute.player import Player
+from wgrt.compute.routines import Direct, Routine, Slot, is_size, uniform_type, uniform_words
+from wgrt.compute.snippets import Snippet
+from wgrt.compute.tensors import Tensor, as_array, device, device_of
+from wgrt.compute.trace import Symbol, Trace, Uniform, trace_of
+from wgrt.compute.writer import Argument, Definition
+from wgrt.device.context import DeviceTensor
+from wgrt.device.drivers import LOCK
+from wgrt.errors import InvalidArgument
+from wgrt.frontend.value import Value, broadcast_shapes
+from wgrt.ir import dtypes, fold, graph, guards
+from wgrt.ir import symbolic as sym
+from wgrt.ir.kernel import Kernel as Group
+from wgrt.ir.symbolic import Dim, Shape
+from wgrt.kernels import registry
+from wgrt.session.feeds import no_such
+from wgrt.session.values import OrtValue
+from wgrt.wgsl.shader import Launch, Target
+
+_NAME = re.compile(r"(?!wgrt_|user_|sizes$)[A-Za-z]\w*", re.ASCII)
+
+
+class Kernel:
+    """`inputs`, `outputs` and `uniforms` give the dtype of each name. docs/compute.md says what the body can use."""
+
+    def __init__(
+        self,
+        body: str,
+        *,
+        inputs: Mapping[str, Any] | None = None,
+        outputs: Mapping[str, Any],
+        uniforms: Mapping[str, Any] | None = None,
+        uses: Sequence[Snippet | str] = (),
+        threads: int = 256,
+        name: str = "kernel",
+    ) -> None:
+        self._names = [*(inputs or {}), *outputs, *(uniforms or {})]
+        for own in self._names:
+            if not _NAME.fullmatch(own) or own in writer.GIVEN or self._names.count(own) > 1:
+                raise InvalidArgument(f"A parameter cannot be named {own!r}: the name is taken, or is not one.")
+        if not outputs or not is_size(threads) or threads == 0 or not _NAME.fullmatch(name):
+            raise InvalidArgument("A kernel needs some 'outputs', a positive number of 'threads', and a plain 'name'.")
+        self._tensors = {own: element(x, f"Tensor {own!r}") for own, x in {**(inputs or {}), **outputs}.items()}
+        self._uniforms = {own: uniform_type(spec, own) for own, spec in (uniforms or {}).items()}
+        self._body, self._outputs, self._threads, self._name = Snippet(body, uses), tuple(outputs), int(threads), name
+        self._direct: dict[Hashable, Direct] = {}
+        self._last: tuple[Hashable, Player] | None = None
+
+    @cached_property
+    def _definition(self) -> Definition:
+        return Definition(self._name, self._body, self._tensors, self._outputs, self._uniforms, self._threads)
+
+    def __call__(self, /, *, grid: Any = None, **arguments: Any) -> Any:
+        """Run one thread for each position of the grid, and give the outputs. One that is left out is made."""
+        with LOCK:
+            key = _identity(grid, arguments)
+            if self._last and self._last[0] == key:
+                self._last[1].again()
+                return self._result([arguments[name] for name in self._outputs])
+        for name in arguments.keys() - self._names:
+            raise no_such("parameter", name, self._names)
+        for name in self._names:
+            if name not in arguments and name not in self._outputs:
+                raise InvalidArgument(f"Kernel {self._name} needs the argument {name!r}.")
+        dims = None if grid is None else tuple(grid) if isinstance(grid, tuple | list) else (grid,)
+        if not all(is_size(dim) or isinstance(dim, sym.Sym) for dim in dims or ()):
+            raise InvalidArgument(f"Argument 'grid' is {grid!r}, but must be a whole number or a tuple of them.")
+        if trace := trace_of(arguments):
+            return self._record(trace, arguments, dims)
+        if any(isinstance(argument, Value) for argument in arguments.values()):
+            return self._lower(arguments, dims)
+        with LOCK:
+            self._last = None
+            results, player = self._run(arguments, dims)
+            if key is not None and all(name in arguments for name in self._outputs):
+                self._last = key, player
+        return results
+
+    def _result(self, outputs: Sequence[Any]) -> Any:
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+    def _run(self, arguments: Mapping[str, Any], grid: Shape | None) -> tuple[Any, Player]:
+        arrays = {name: as_array(x, f"Argument {name!r}") for name, x in arguments.items() if name in self._tensors}
+        for name in self._outputs:
+            if name in arrays and not isinstance(arrays[name], DeviceTensor):
+                raise InvalidArgument(f"Output {name!r} must be on the device. Use compute.tensor, or leave it out.")
+        context, lengths = device_of(arguments) or device(), {f"grid[{k}]": n for k, n in enumerate(grid or ())}
+        slots = tuple((name, self._slot(name, len(array.shape))) for name, array in arrays.items())
+        key = context, slots, grid and len(grid)
+        if key not in self._direct:
+            names = None if grid is None else list(lengths)
+
+            def function(**symbols: Any) -> Any:
+                dims = None if names is None else tuple(map(symbols.pop, names))
+                trace = trace_of(symbols) or symbols["."].trace
+                return self._record(trace, {name: x for name, x in symbols.items() if name != "."}, dims)
+
+            uniforms = {name: kind.dtype for name, kind in self._uniforms.items()}
+            parameters = dict(slots or {".": Slot(np.uint32, 0)}) | uniforms | dict.fromkeys(lengths, int)
+            self._direct[key] = Direct(Routine(function, parameters), context)
+        placed = {name: OrtValue(array) for name, array in arrays.items()}
+        return self._direct[key]({**arguments, **placed, **lengths})
+
+    def _slot(self, name: str, rank: int) -> Slot:
+        dtype = self._tensors[name].dtype
+        return Slot(dtype, *(f"{name}[{k}]" for k in range(rank - dtype.ndim)))
+
+    def _shapes(self, arguments: Mapping[str, Any], kind: type) -> dict[str, Shape]:
+        """The shape of each tensor that was given, in elements."""
+        shapes = {}
+        for name, x in ((name, arguments[name]) for name in self._tensors if name in arguments):
+            if not isinstance(x, kind):
+                raise InvalidArgument(f"Argument {name!r} must be a tensor of the routine or operator that calls.")
+            dtype = self._tensors[name].dtype
+            if x.dtype != dtype.base:  # type: ignore[attr-defined]
+                raise InvalidArgument(
+                    f"Argument {name!r} has type {arguments[name].dtype}, but must have {dtype.base}."
+                )
+            shape = arguments[name].shape
+            if dtype.shape and not (shape and guards.same(shape[-1], dtype.shape[0])):
+                raise InvalidArgument(f"Argument {name!r} must have a last axis of {dtype.shape[0]}, for its vectors.")
+            shapes[name] = shape[: len(shape) - dtype.ndim]
+        return shapes
+
+    def _layout(self, shapes: dict[str, Shape], grid: Shape | None) -> tuple[Shape, dict[str, Shape]]:
+        """The grid, and the shape of every tensor. One that is used with no index is spelled as it broadcasts."""
+        bare = [name for name in shapes if 0 in self._definition.uses[name].counts]
+        try:
+            if grid is None:
+                leading = bare or [name for name in (*self._outputs, *shapes) if name in shapes][:1]
+                if not leading:
+                    raise InvalidArgument(f"Kernel {self._name} is given no tensor, so it needs the argument 'grid'.")
+                grid = broadcast_shapes(*(shapes[name] for name in leading))
+            grid = tuple(dim if isinstance(dim, sym.Sym) else int(dim) for dim in grid)
+            fitted = {name: _fitted(shapes[name], grid, exact=name in self._outputs) for name in bare}
+        except guards.ShapeError:
+            listed = ", ".join(f"{name!r} {guards.show(*shapes[name])}" for name in bare)
+            against = "each other" if grid is None else f"the grid {guards.show(*grid)}"
+            raise guards.ShapeError(f"The shapes of {listed} do not fit {against}. Only inputs broadcast.") from None
+        if not guards.decide(sym.MAX_SIZE - sym.product(grid)):
+            raise InvalidArgument(f"The 'grid' {guards.show(*grid)} must have fewer than 2**31 positions.")
+        return grid, dict.fromkeys(self._tensors, grid) | shapes | fitted
+
+    def _words(self, arguments: Mapping[str, Any]) -> dict[str, tuple[Dim, ...]]:
+        words = {}
+        for name, kind in self._uniforms.items():
+            value = arguments[name]
+            if isinstance(value, Uniform) and value.dtype == kind.dtype:
+                words[name] = value.words
+            elif isinstance(value, sym.Sym) and kind.dtype in (dtypes.I32, dtypes.U32):
+                words[name] = (value,)
+            elif isinstance(value, Uniform | sym.Sym):
+                raise InvalidArgument(f"Argument {name!r} must be a uniform of type {kind.dtype}.")
+            else:
+                words[name] = tuple(uniform_words(kind, value, name))
+        return words
+
+    def _record(self, trace: Trace, arguments: Mapping[str, Any], grid: Shape | None) -> Any:
+        grid, shapes = self._layout(self._shapes(arguments, Symbol), grid)
+        symbols: dict[str, Symbol] = {}
+        views = {}
+        for name, kind in self._tensors.items():
+            new = name not in arguments
+            symbol = trace.symbol((*shapes[name], *kind.dtype.shape), kind.dtype.base) if new else arguments[name]
+            for other in (other for other in symbols if symbols[other] is symbol and name in self._outputs):
+                raise InvalidArgument(f"Arguments {other!r} and {name!r} are the same tensor, and one is written.")
+            words = graph.Input((sym.product(shapes[name]) * len(kind.words),), kind.storage, (), name)
+            symbols[name], views[name] = symbol, Argument(words, shapes[name], new)
+        tensors = {views[name].node: symbol.node for name, symbol in symbols.items()}
+        trace.lines.update(dict.fromkeys(self._definition.source.lines))
+        trace.add(
+            writer.launches(self._definition, views, self._words(arguments), grid, trace.target, tensors), tensors
+        )
+        return self._result([symbols[name] for name in self._outputs])
+
+    def _lower(self, arguments: Mapping[str, Any], grid: Shape | None) -> Value:
+        *inputs, output = self._tensors
+        if len(self._outputs) > 1 or output in arguments or self._tensors[output].dtype.names:
+            raise InvalidArgument(f"In an operator, kernel {self._name} must make one new output, and not of structs.")
+        grid, shapes = self._layout(self._shapes(arguments, Value), grid)
+        dtype = self._tensors[output].dtype
+        args = tuple(arguments[name].expand(*shapes[name], *self._tensors[name].dtype.shape).node for name in inputs)
+        facts = self._definition, tuple(shapes.items()), tuple(self._words(arguments).items())
+        return Value(fold.finish(Custom((*grid, *dtype.shape), dtype.base, args, *facts)))
+
+
+def _fitted(shape: Shape, grid: Shape, exact: bool) -> Shape:
+    own = grid[len(grid) - len(shape) :]
+    if len(shape) > len(grid) or (exact and not guards.same(sym.product(shape), sym.product(grid))):
+        raise guards.ShapeError
+    if not all(dim == 1 or guards.same(dim, wanted) or guards.same(dim, 1) for dim, wanted in zip(shape, own)):
+        raise guards.ShapeError
+    return tuple(wanted if dim != 1 and guards.same(dim, wanted) else 1 for dim, wanted in zip(shape, own))
+
+
+def _identity(grid: Any, arguments: Mapping[str, Any]) -> Hashable:
+    """What is equal for two calls that do the same, or None if that cannot be told quickly. It holds no tensor."""
+    key: list[Any] = [repr(grid)]
+    for name, value in arguments.items():
+        if type(value) is Tensor:
+            array = value._array
+            key += name, array.lease.buffer, array.shape, array.dtype
+        elif isinstance(value, int | float | np.number):
+            key += name, type(value), float(value).hex()
+        else:
+            return None
+    return tuple(key)
+
+
+@dataclass(eq=False, repr=False)
+class Custom(graph.Standalone):
+    """A user's kernel in a model's graph. Its inputs are the arguments, and its one output is the node."""
+
+    definition: Definition
+    shapes: tuple[tuple[str, Shape], ...]
+    uniforms: tuple[tuple[str, tuple[Dim, ...]], ...]
+
+    def _fixed(self) -> bool:
+        return False  # NumPy cannot run the code
+
+
+@registry.template(Custom)
+def _launches(group: Group, target: Target) -> list[Launch]:
+    node = group.root
+    assert isinstance(node, Custom)
+    tensors = zip(node.shapes, (*node.args, group.output))
+    arguments = {name: Argument(tensor, shape, new=tensor is group.output) for (name, shape), tensor in tensors}
+    return writer.launches(node.definition, arguments, dict(node.uniforms), node.shapes[-1][1], target, group.inputs)

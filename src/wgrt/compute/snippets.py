@@ -1,0 +1,95 @@
+"""Pieces of a user's WGSL, which know what they depend on and where in Python they were written."""
+
+from __future__ import annotations
+
+import inspect
+import linecache
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from wgrt.compute.elements import element
+from wgrt.errors import InvalidArgument
+
+
+class CompileError(InvalidArgument):
+    """A user's WGSL is wrong, or does something that cannot be made safe."""
+
+
+def _caller() -> tuple[str, int]:
+    frame = inspect.currentframe()
+    while frame and frame.f_back and frame.f_globals.get("__package__") == __package__:
+        frame = frame.f_back
+    return (frame.f_code.co_filename, frame.f_lineno) if frame else ("", 0)
+
+
+@dataclass(frozen=True)
+class Line:
+    path: str
+    number: int
+    text: str
+
+    @property
+    def marker(self) -> str:
+        """The comment that follows the line in a shader, and so appears in what a driver says about it."""
+        return "// {}:{}".format(re.sub(r"[^\w.]", "", os.path.basename(self.path), flags=re.ASCII), self.number)
+
+    def error(self, problem: str) -> CompileError:
+        return CompileError(f'File "{self.path}", line {self.number}\n    {self.text.strip()}\n{problem}')
+
+
+@dataclass(frozen=True, eq=False)
+class Snippet:
+    """WGSL declarations. `uses` are those that it needs, and `types` gives WGSL names to NumPy dtypes."""
+
+    code: str
+    uses: Sequence[Snippet | str] = ()
+    types: Mapping[str, Any] = field(default_factory=dict)
+    _place: tuple[str, int] = field(default_factory=_caller, repr=False)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.code, str):
+            raise InvalidArgument(f"WGSL must be given as a string, not as a {type(self.code).__name__}.")
+        if not isinstance(self.uses, list | tuple) or not all(isinstance(x, Snippet | str) for x in self.uses):
+            raise InvalidArgument("Argument 'uses' must be a list of snippets or strings.")
+        object.__setattr__(self, "uses", tuple(Snippet(x) if isinstance(x, str) else x for x in self.uses))
+        for name, spec in self.types.items():
+            element(spec, f"Type {name!r}")
+
+    def lines(self) -> list[Line]:
+        """They are numbered as in the Python file: from the nearest place that has their text, or else the call."""
+        (path, called), texts = self._place, self.code.split("\n")
+        source = linecache.getlines(path)
+        scores = {
+            start: sum(text.strip() in line for text, line in zip(texts, source[start:]) if text.strip())
+            for start in range(len(source))
+        }
+        best = max(scores, key=lambda start: (scores[start], -abs(start + 1 - called)), default=0)
+        first = best + 1 if scores.get(best) else called
+        return [Line(path, number, text) for number, text in enumerate(texts, first)]
+
+    def closure(self) -> list[Snippet]:
+        """What it depends on, each text once, and then itself."""
+        found: dict[Snippet, None] = {}
+
+        def visit(snippet: Snippet | str) -> None:
+            if isinstance(snippet, Snippet) and snippet not in found:
+                for used in snippet.uses:
+                    visit(used)
+                found[snippet] = None
+
+        visit(self)
+        *used, _ = found
+        return [*{(snippet.code, *snippet.types): snippet for snippet in used}.values(), self]
+
+
+def blame(message: str, lines: Iterable[Line]) -> CompileError | None:
+    """A driver's complaint as an error at the user's line, if it shows one."""
+    by_marker = {line.marker: line for line in lines}
+    for marker in re.findall(r"// [\w.]*:\d+", message):
+        if marker in by_marker:
+            complaint = re.search(r"(?:\berror: |^\s+= )(.+)", message, re.MULTILINE)
+            return by_marker[marker].error(re.sub(r"\buser_", "", complaint[1] if complaint else message))
+    return None

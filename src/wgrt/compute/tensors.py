@@ -1,0 +1,109 @@
+"""Tensors on the device."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from wgrt.compute.elements import element
+from wgrt.device.context import Context, DeviceTensor, context
+from wgrt.errors import InvalidArgument
+from wgrt.ir import dtypes
+from wgrt.session.inference import InferenceSession
+from wgrt.session.values import OrtValue, native
+
+_held: dict[int, Context] = {}
+
+
+class Shape(tuple[int, ...]):
+    """A tuple as in NumPy, which can also be called, as the shape of an OrtValue is."""
+
+    def __call__(self) -> list[int]:
+        return list(self)
+
+
+class Tensor(OrtValue):
+    """An array on the device. `np.asarray` copies it to the host; sessions take it as it is."""
+
+    _array: DeviceTensor
+
+    @property
+    def shape(self) -> Shape:
+        return Shape(self._array.shape)
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self._array.dtype
+
+    def reshape(self, *shape: int) -> Tensor:
+        """The same memory in another shape. One dimension may be -1."""
+        try:
+            return Tensor(self._array.reshape(np.broadcast_to(0, self.shape).reshape(*shape).shape))
+        except (ValueError, TypeError):
+            raise InvalidArgument(f"A tensor of shape {self.shape} cannot take the shape {shape}.") from None
+
+    def __repr__(self) -> str:
+        return f"Tensor({self.dtype}, shape={self.shape})"
+
+
+def device(device_id: int = 0) -> Context:
+    """It stays open, since a program that passes only NumPy arrays holds nothing else that would keep it so."""
+    found = _held[device_id] = context(device_id)
+    return found
+
+
+def device_of(arguments: Mapping[str, Any]) -> Context | None:
+    """The device that the tensors among the arguments share."""
+    arrays = {name: x._array for name, x in arguments.items() if isinstance(x, OrtValue)}
+    contexts = {array.context: name for name, array in arrays.items() if isinstance(array, DeviceTensor)}
+    if len(contexts) > 1:
+        raise InvalidArgument("Arguments {!r} and {!r} are on different devices.".format(*contexts.values()))
+    return next(iter(contexts), None)
+
+
+def as_array(value: Any, what: str) -> np.ndarray | DeviceTensor:
+    """An argument where it lies, if its type can be stored on the device."""
+    array = value._array if isinstance(value, OrtValue) else value
+    if isinstance(array, DeviceTensor):
+        return array
+    try:
+        array = native(np.asarray(array))
+    except ValueError as error:
+        raise InvalidArgument(f"{what} is not an array: {error}") from None
+    if array.dtype != dtypes.F64:
+        element(array.dtype, what)
+    return array
+
+
+def on_device(value: Any, where: Context, what: str) -> DeviceTensor:
+    array = as_array(value, what)
+    if isinstance(array, np.ndarray):
+        return DeviceTensor.of(array, where)
+    if array.context is not where:
+        raise InvalidArgument(f"{what} is on another device.")
+    return array
+
+
+def tensor(array: Any, device_id: int | None = None) -> Tensor:
+    """A copy of an array on the device. A tensor or an OrtValue that is there already is not copied."""
+    where = device_of({"array": array}) if device_id is None else device(device_id)
+    return Tensor(on_device(array, where or device(), "Argument 'array'"))
+
+
+def zeros(shape: int | Sequence[int], dtype: Any = np.float32, device_id: int = 0) -> Tensor:
+    return tensor(np.zeros(shape, dtype), device_id)
+
+
+def run(session: InferenceSession, feeds: Mapping[str, Any], output_names: Sequence[str] | None = None) -> list[Any]:
+    """Like `session.run`, but the outputs stay on the device. Those that only the host can hold are arrays."""
+    outputs = session._run([(name, True) for name in session._names(output_names)], feeds)
+    return [Tensor(output) if isinstance(output, DeviceTensor) else output for output in outputs]
+
+
+def wait(device_id: int = 0) -> None:
+    """Return when the device has done all that it was given."""
+    where = device(device_id)
+    with where.working():
+        where.transfers.wait()

@@ -1,0 +1,144 @@
+"""Record the kernels that a function calls on symbols, and lay them out as a stage of a plan. It needs no device."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from wgrt.compute.snippets import Line
+from wgrt.errors import InvalidArgument
+from wgrt.ir import graph, views
+from wgrt.ir.graph import Node
+from wgrt.ir.guards import Assumptions
+from wgrt.ir.program import Program
+from wgrt.ir.symbolic import Dim, Shape
+from wgrt.kernels import select
+from wgrt.passes.fuse import fuse
+from wgrt.passes.pipeline import optimise
+from wgrt.plan.data import Bound, Dispatch, Need, Stage, Tensor
+from wgrt.plan.memory import Life, share_buffers
+from wgrt.plan.schedule import stored_roots
+from wgrt.wgsl.shader import Launch, Target
+
+
+@dataclass(frozen=True, eq=False)
+class Symbol:
+    """What stands for a tensor while a routine is traced."""
+
+    trace: Trace
+    node: Node
+
+    @property
+    def shape(self) -> Shape:
+        return self.node.shape
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.node.dtype
+
+
+@dataclass(frozen=True)
+class Uniform:
+    """What stands for a number, a vector or a struct that each run supplies."""
+
+    dtype: np.dtype
+    words: tuple[Dim, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Compiled:
+    stage: Stage
+    slots: int
+    named: dict[str, int]  # the slot of each tensor that the caller can bind
+    written: frozenset[str]
+    results: tuple[Tensor, ...]
+    form: type | None  # of the function's result: a tuple, or one tensor, or nothing
+    weights: dict[int, Node]
+    lines: tuple[Line, ...]
+
+
+@dataclass
+class Trace:
+    target: Target
+    launches: list[Launch] = field(default_factory=list)
+    lines: dict[Line, None] = field(default_factory=dict)
+    lowered: dict[Hashable, Any] = field(default_factory=dict)  # so that a repeated primitive is compiled once
+
+    def symbol(self, shape: Shape, dtype: np.dtype, name: str = "") -> Symbol:
+        return Symbol(self, graph.Input(shape, dtype, (), name))
+
+    def compile(self, roots: Sequence[Node]) -> tuple[list[Node], list[Launch]]:
+        """The tensors that will hold the roots of a graph, and the launches that compute them."""
+        program, caps = optimise(Program({}, (), list(roots)), max_head=0), self.target.caps
+        kernels = fuse(stored_roots(program), caps.storage_buffers, caps.pages)
+        launches = [launch for kernel in kernels for launch in select.launches([kernel], self.target)]
+        return list(map(views.without_reshape, program.roots())), launches
+
+    def add(self, launches: Iterable[Launch], tensors: Mapping[Node, Node]) -> None:
+        """Record launches on these tensors. Any other that they write is made anew."""
+        own = dict(tensors)
+        for launch in launches:
+            for node in (binding.tensor for binding in launch.bindings if binding.writable):
+                own.setdefault(node, graph.Input(node.shape, node.dtype, (), ""))
+            self.launches.append(launch.rebound(own))
+
+    def finish(self, named: Mapping[str, Symbol], returned: Any, assumptions: Assumptions) -> Compiled:
+        results: list[Any] = (
+            [] if returned is None else list(returned) if isinstance(returned, tuple | list) else [returned]
+        )
+        if not all(isinstance(result, Symbol) and result.trace is self for result in results):
+            raise InvalidArgument("A routine must return nothing, one of its tensors, or a tuple of them.")
+        waves = _waves(self.launches)
+        lives: dict[Node, Life] = {}
+        written: dict[Node, list[Dim]] = {result.node: [0] for result in results}
+        for now, wave in enumerate(waves):
+            for when, binding in ((launch.when, binding) for launch in wave for binding in launch.bindings):
+                lives[binding.tensor] = lives.get(binding.tensor, (now, now))[0], now
+                if binding.writable:
+                    written.setdefault(binding.tensor, []).append(when)
+        given = {symbol.node for symbol in named.values()}
+        weights = [node for node in lives if node not in written and node not in given]
+        alone = dict.fromkeys([*(symbol.node for symbol in (*named.values(), *results)), *weights])
+        shared = share_buffers({node: life for node, life in lives.items() if node not in alone})
+        tenants = [*([node] for node in alone), *shared]
+        slots = {node: slot for slot, nodes in enumerate(tenants) for node in nodes}
+        needs = (Need(slots[n], n.nbytes, when) for n, whens in written.items() if n not in given for when in whens)
+        dispatches = tuple(_dispatch(launch, slots) for wave in waves for launch in wave)
+        changed = {binding.tensor for launch in self.launches for binding in launch.bindings if binding.writable}
+        return Compiled(
+            Stage(tuple(assumptions.guards), tuple(self.target.sizes), tuple(dict.fromkeys(needs)), dispatches, None),
+            len(tenants),
+            {name: slots[symbol.node] for name, symbol in named.items()},
+            frozenset(name for name, symbol in named.items() if symbol.node in changed),
+            tuple(Tensor(result.dtype, result.shape, slots[result.node]) for result in results),
+            None if returned is None else Symbol if isinstance(returned, Symbol) else tuple,
+            {slots[node]: node for node in weights},
+            tuple(self.lines),
+        )
+
+
+def trace_of(arguments: Mapping[str, object]) -> Trace | None:
+    return next((argument.trace for argument in arguments.values() if isinstance(argument, Symbol)), None)
+
+
+def _waves(launches: Sequence[Launch]) -> list[list[Launch]]:
+    """Each launch as early as it can be. Those of one wave do not depend on each other, so a GPU may overlap them."""
+    after_write: dict[Node, int] = {}
+    after_use: dict[Node, int] = {}
+    waves: list[list[Launch]] = []
+    for launch in launches:
+        wave = max(((after_use if b.writable else after_write).get(b.tensor, 0) for b in launch.bindings), default=0)
+        waves += [[]] if wave == len(waves) else []
+        waves[wave].append(launch)
+        for binding in launch.bindings:
+            after_use[binding.tensor] = max(wave + 1, after_use.get(binding.tensor, 0))
+            after_write.update({binding.tensor: wave + 1} if binding.writable else {})
+    return waves
+
+
+def _dispatch(launch: Launch, slots: Mapping[Node, int]) -> Dispatch:
+    bindings = tuple(Bound(slots[b.tensor], b.writable, b.page) for b in launch.bindings)
+    return Dispatch(launch.name, (launch.name,), launch.source, bindings, launch.groups, launch.when)

@@ -1,0 +1,71 @@
+"""Tensors that pass through sessions, and custom operators."""
+
+import numpy as np
+import pytest
+from helpers import context_of, model
+from numpy.testing import assert_array_equal
+
+import wgrt
+from wgrt import compute
+
+X = np.float32([[3, -1, 2], [0, 5, -4]])
+
+
+def test_tensors_pass_through_a_session_without_a_copy(put, both_drivers, monkeypatch):
+    session = wgrt.InferenceSession(model("(float[R,N] x) => (float[R,N] y) { y = Neg(x) }"), providers=both_drivers)
+    x, transfers = put(X), context_of(both_drivers).transfers
+    download = transfers.download
+    with monkeypatch.context() as patch:
+        patch.setattr(transfers, "upload", lambda *_: pytest.fail("an upload"))
+        patch.setattr(transfers, "download", lambda sources: pytest.fail("a download") if sources else download([]))
+        (y,) = compute.run(session, {"x": compute.sort(x)})
+        total = compute.scan(y)
+    assert (y.shape, y.shape(), y.dtype) == ((2, 3), [2, 3], np.float32)
+    assert_array_equal(total, -np.sort(X).cumsum(1))
+    binding = session.io_binding()
+    binding.bind_ortvalue_input("x", x)
+    binding.bind_ortvalue_output("y", y)
+    session.run_with_iobinding(binding)
+    assert_array_equal(compute.tensor(binding.get_outputs()[0]).reshape(-1), -X.ravel())
+
+
+def custom(graph, providers, **operators):
+    options = wgrt.SessionOptions()
+    for name, lower in operators.items():
+        options.register_custom_operator("my", name, lower)
+    return wgrt.InferenceSession(model(graph), options, providers)
+
+
+def test_an_operator_as_a_lowering(device):
+    def shifted(x, *, by: float = 0.0):
+        return x - x.max(-1) + by
+
+    session = custom("(float[R,N] x) => (float[R,N] y) { y = my.Shift<by = 1.0>(x) }", device, Shift=shifted)
+    assert_array_equal(session.run(None, {"x": X})[0], X - X.max(1, keepdims=True) + 1)
+
+
+def test_an_operator_of_kernels_and_primitives(both_drivers):
+    types = {"inputs": {"x": "f4"}, "outputs": {"y": "f4"}}
+    steps = compute.Kernel("if (position[1] > 0) { y = (x - x[i - 1]) * a; }", **types, uniforms={"a": "f4"})
+    clip = compute.Kernel("y = min(x, f32(n));", **types, uniforms={"n": "u4"})
+
+    def gaps(x, *, scale: float):
+        ordered = compute.sort(x)
+        return clip(x=steps(x=ordered, a=scale), n=x.shape[1] * 3), compute.reduce(ordered, "min")
+
+    graph = "(float[R,N] x) => (float[R,N] y, float[R] low) { n = Neg(x) g, low = my.Gaps<scale = 2.0>(n) y = Neg(g) }"
+    session = custom(graph, both_drivers, Gaps=gaps)
+    for x in X, X[:1, :2], X[:0]:
+        ordered = np.sort(-x)
+        y, low = session.run(None, {"x": x})
+        assert_array_equal(y, -np.minimum(2 * np.diff(ordered, prepend=ordered[:, :1]), x.shape[1] * 3))
+        assert_array_equal(low, ordered[:, 0])
+
+
+def test_an_operator_belongs_to_its_options(device):
+    graph = "(float[2] x) => (float[2] y) { y = my.Twice(x) }"
+    twice = compute.Kernel("y = 2 * x;", inputs={"x": "i4"}, outputs={"y": "i4"})
+    with pytest.raises(wgrt.InvalidArgument, match=r"Twice.*'x' has type float32"):
+        custom(graph, device, Twice=lambda x: twice(x=x))
+    with pytest.raises(wgrt.NotImplemented, match=r"my\.Twice"):
+        custom(graph, device)
