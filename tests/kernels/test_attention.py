@@ -4,16 +4,16 @@ from helpers import assert_close, check, context_of, kernels_run, model, normal,
 from tile_tables import label, tiles_of
 
 import wgrt
-from wgrt.kernels import attention, tiles
+from wgrt.kernels import attention, decode, tiles
 
 pytestmark = pytest.mark.usefixtures("checked_accesses")
 
 
-def masked(kind, depth, width, after="weights = Identity(soft)"):
+def masked(kind, depth, width, after="weights = Identity(soft)", queries="Q"):
     dtype = np.float32 if kind == "float" else np.float16
     return model(
-        f"""({kind}[B, 2, Q, {depth}] q, {kind}[B, 2, K, {depth}] k, {kind}[B, 2, K, {width}] v,
-             {kind}[B, 1, Q, K] mask) => (y) {{
+        f"""({kind}[B, 2, {queries}, {depth}] q, {kind}[B, 2, K, {depth}] k, {kind}[B, 2, K, {width}] v,
+             {kind}[B, 1, {queries}, K] mask) => (y) {{
             turned = Transpose<perm = [0, 1, 3, 2]>(k)
             products = MatMul(q, turned)
             scaled = Mul(products, scale)
@@ -49,14 +49,15 @@ def force(tile, providers, monkeypatch):
 
 
 def ragged(tile):
-    return [(2, 1, 1), (1, tile.queries, tile.keys), (2, tile.queries + 1, 3 * tile.keys + 1), (1, 3, tile.keys - 1)]
+    return [(1, tile.queries, tile.keys), (2, 2, 1), (2, tile.queries + 1, 3 * tile.keys + 1), (1, 3, tile.keys - 1)]
 
 
 @pytest.mark.parametrize("tile", [tile for tile in tiles_of(attention.Tile) if tile.rows], ids=label)
 def test_a_tile_at_ragged_lengths(tile, every_device, monkeypatch):
     force(tile, every_device, monkeypatch)
     runs = [draw(*lengths, 12, 8) for lengths in ragged(tile)]
-    assert templates_run(check(masked("float", 12, 8), *runs, providers=every_device), runs[0]) == ["attention"]
+    session = check(masked("float", 12, 8), *runs, providers=every_device)
+    assert kernels_run(session, runs[0]) == [f"attention {tile.queries}x{tile.keys}"]
 
 
 @pytest.mark.parametrize("tile", [tile for tile in tiles_of(attention.Tile) if not tile.rows], ids=label)
@@ -70,6 +71,17 @@ def test_a_tile_on_matrix_units(tile, device_named, monkeypatch):
 @pytest.mark.parametrize(("depth", "width"), [(2, 1), (7, 5), (64, 64), (80, 33), (128, 128), (256, 256), (260, 4)])
 def test_heads_of_any_size(depth, width, both_drivers):
     check(masked("float", depth, width), draw(1, 19, 37, depth, width), providers=both_drivers)
+
+
+@pytest.mark.parametrize(("kind", "depth", "width"), [("float", 64, 64), ("float", 7, 5), ("float16", 16, 24)])
+def test_one_query_against_any_number_of_keys(kind, depth, width, every_device):
+    runs = []
+    for keys in (1, decode.KEYS, decode.KEYS + 1, decode.LONG, decode.LONG + 1, 5 * decode.SPAN + 3):
+        feeds = draw(2, 2, keys, depth, width, np.float32 if kind == "float" else np.float16)
+        # One batch sees only its last key, and the other most of them.
+        runs.append(feeds | {"q": feeds["q"][:, :, :1], "mask": feeds["mask"][0, 0].reshape(2, 1, 1, keys)})
+    session = check(masked(kind, depth, width, queries=1), *runs, providers=every_device)
+    assert kernels_run(session, runs[0]) == ["attention decode"]
 
 
 def test_float16_without_matrix_units(device):
