@@ -32,7 +32,7 @@ class Context:
         self.pools: list[Pool] = []
         usage = self.driver.api.BufferUsage
         both_ways = usage.COPY_SRC | usage.COPY_DST
-        self.storage = self._pool(usage.STORAGE | both_ways, options.storage_pool)
+        self.storage = self._pool(usage.STORAGE | usage.INDIRECT | both_ways, options.storage_pool)
         self.uniforms = self._pool(usage.UNIFORM | usage.COPY_DST, options.uniform_pool)
         self.queries = self._pool(usage.QUERY_RESOLVE | usage.COPY_SRC, options.query_pool)
         self.transfers = Transfers(
@@ -91,12 +91,18 @@ class Context:
                 pool.trim()
 
     def binder(self) -> Callable[[Any, Sequence[tuple[Buffer, int, int]]], Any]:
-        """A function from a layout and (buffer, offset, size) for each binding to the C handle of a bind group."""
+        """A function from a layout and (buffer, offset, size) for each binding to the C handle of a bind group.
+
+        A size of 0 marks the view of a texture.
+        """
         ffi, device = self.driver.ffi, self.device._internal
         create, release = self.driver.checked.wgpuDeviceCreateBindGroup, self.driver.lib.wgpuBindGroupRelease
 
         def bind(layout: Any, ranges: Sequence[tuple[Buffer, int, int]]) -> Any:
-            rows = [(ffi.NULL, k, buffer.handle, offset, size) for k, (buffer, offset, size) in enumerate(ranges)]
+            rows = [
+                (ffi.NULL, k, buffer.handle, offset, size) if size else {"binding": k, "textureView": buffer.handle}
+                for k, (buffer, offset, size) in enumerate(ranges)
+            ]
             entries = ffi.new("WGPUBindGroupEntry[]", rows)
             fields = {"layout": layout._internal, "entryCount": len(rows), "entries": entries}
             return ffi.gc(create(device, ffi.new("WGPUBindGroupDescriptor *", fields)), release)

@@ -110,7 +110,9 @@ class Driver:
 
 class Dawn(Driver):
     name = "dawn"
-    wanted_features = frozenset({"shader-f16", "subgroups", "timestamp-query", MATRICES, "host-mapped-pointer"})
+    wanted_features = frozenset(
+        {"shader-f16", "subgroups", "timestamp-query", "bgra8unorm-storage", MATRICES, "host-mapped-pointer"}
+    )
 
     def __init__(self) -> None:
         import wgpudawn
@@ -170,7 +172,7 @@ class Dawn(Driver):
 
 class Wgpu(Driver):
     name = "wgpu"
-    wanted_features = frozenset({"shader-f16", "subgroup", "timestamp-query"})
+    wanted_features = frozenset({"shader-f16", "subgroup", "timestamp-query", "bgra8unorm-storage"})
 
     def __init__(self) -> None:
         import wgpu

@@ -17,21 +17,29 @@ from wgrt.plan.data import Dispatch
 CAPACITY = 2048
 
 
+def _kind(writable: bool, texture: str) -> dict[str, Any]:
+    if not texture:
+        return {"buffer": {"type": "storage" if writable else "read-only-storage"}}
+    if writable:
+        return {"storage_texture": {"access": "write-only", "format": texture}}
+    return {"texture": {"sample_type": "unfilterable-float"}}
+
+
 class Pipelines:
     def __init__(self, driver: Driver, device: Any, trusted: bool) -> None:
         """`trusted` turns off the driver's bounds checks, which our own shaders do not need."""
         self._driver, self._device, self._trusted = driver, device, trusted
         self._cache: OrderedDict[str, Any] = OrderedDict()
-        self._layouts: dict[tuple[bool, ...], tuple[Any, Any]] = {}
+        self._layouts: dict[tuple[tuple[bool, str], ...], tuple[Any, Any]] = {}
         self.compiled = 0
 
     def layout(self, dispatch: Dispatch) -> tuple[Any, Any]:
         """The layouts of its bind group and of its pipeline."""
-        key = tuple(bound.writable for bound in dispatch.bindings)
+        key = tuple((bound.writable, bound.texture) for bound in dispatch.bindings)
         if key not in self._layouts:
-            kinds = ["uniform", *("storage" if writable else "read-only-storage" for writable in key)]
+            kinds = [{"buffer": {"type": "uniform"}}, *(_kind(*binding) for binding in key)]
             stage = self._driver.api.ShaderStage.COMPUTE
-            entries = [{"binding": k, "visibility": stage, "buffer": {"type": kind}} for k, kind in enumerate(kinds)]
+            entries = [{"binding": k, "visibility": stage, **kind} for k, kind in enumerate(kinds)]
             group = self._device.create_bind_group_layout(entries=entries)
             self._layouts[key] = group, self._device.create_pipeline_layout(bind_group_layouts=[group])
         return self._layouts[key]

@@ -8,7 +8,8 @@ from typing import Any
 from wgrt.device.drivers import Driver
 from wgrt.device.pool import Buffer
 
-Call = tuple[Any, Any, int, int]  # the C handles of a pipeline and a bind group, and the workgroups in x and y
+# The C handles of a pipeline and a bind group, and the workgroups in x and y. If y is 0, x is a buffer that holds them.
+Call = tuple[Any, Any, Any, int]
 
 # Dispatches go out in pieces, so the GPU starts while the host is still encoding. A submit costs as much as about ten
 # dispatches, so the pieces grow.
@@ -55,7 +56,10 @@ class Recorder:
         for pipeline, group, x, y in calls:
             set_pipeline(handle, pipeline)
             set_group(handle, 0, group, 0, null)
-            dispatch(handle, x, y, 1)
+            if y:
+                dispatch(handle, x, y, 1)
+            else:
+                lib.wgpuComputePassEncoderDispatchWorkgroupsIndirect(handle, x, 0)
         lib.wgpuComputePassEncoderEnd(handle)
         lib.wgpuComputePassEncoderRelease(handle)
 

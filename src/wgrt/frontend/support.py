@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
@@ -14,15 +15,9 @@ from wgrt.frontend import functions, registry
 from wgrt.frontend import ops as _  # noqa: F401 (fills the registry)
 from wgrt.frontend.model import Body, Model, Operation, Reference
 
-_PYTHON_TYPES = {
-    "INT": int,
-    "FLOAT": float,
-    "STRING": str,
-    "INTS": list,
-    "FLOATS": list,
-    "STRINGS": list,
-    "GRAPH": Body,
-}
+# By the name of an attribute's type in an ONNX schema, or in the annotation of a lowering where there is no schema.
+_TYPES = {"int": int, "float": float, "str": str, "string": str, "graph": Body}
+_TYPES |= dict.fromkeys(("list", "ints", "floats", "strings"), list)
 
 
 def check(model: Model) -> None:
@@ -76,6 +71,8 @@ def _check_call(operation: Operation, operator: registry.Operator, opset: int) -
     schema = functions.schema(operation.domain, operation.op_type, opset) if operation.attributes else None
     for name, value in operation.attributes.items():
         attribute: Any = schema and schema.attributes.get(name)
-        expected = attribute and _PYTHON_TYPES.get(attribute.type.name)
-        if attribute and expected and not isinstance(value, (expected, Reference)):
-            raise errors.InvalidGraph(f"{operation.label}: attribute {name} must be {attribute.type.name}.")
+        annotation = getattr(operator.signature.parameters.get(name), "annotation", "")
+        stated = attribute.type.name.lower() if attribute else annotation
+        kind = re.split(r"\W", stated)[0] if isinstance(stated, str) else ""
+        if kind in _TYPES and not isinstance(value, (_TYPES[kind], Reference)):
+            raise errors.InvalidGraph(f"{operation.label}: attribute {name} must have the type {kind}.")

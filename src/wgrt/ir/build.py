@@ -14,6 +14,7 @@ from wgrt.ir.symbolic import Dim, Shape
 
 # A kernel can bind only so many buffers, so a long concatenation is made of short ones.
 _CONCAT_WIDTH = 4
+FEW_ROWS = 4  # up to which a product is bound by reading its matrix, and runs as a sum down the columns
 
 
 def full(shape: Shape, value: object, dtype: np.dtype) -> Node:

@@ -209,6 +209,20 @@ def _(node: graph.MatMul, args: Sequence[np.ndarray], sizes: dict[Any, Any]) -> 
 
 
 @_meaning.register
+def _(node: graph.PackedMatMul, args: Sequence[np.ndarray], sizes: dict[Any, Any]) -> Any:
+    a, b = args
+    b = b.reshape(*b.shape[:-1], -1, 4).swapaxes(-1, -2).reshape(*b.shape[:-2], a.shape[-1], -1)
+    return _matmul(a.astype(np.int32), b.astype(np.int32))
+
+
+@_meaning.register
+def _(node: graph.Update, args: Sequence[np.ndarray], sizes: dict[Any, Any]) -> Any:
+    result, start = args[0].copy(), sym.evaluate(node.start, sizes)
+    result.swapaxes(0, node.axis)[start : start + args[1].shape[node.axis]] = args[1].swapaxes(0, node.axis)
+    return result
+
+
+@_meaning.register
 def _(node: graph.Attention, args: Sequence[np.ndarray], sizes: dict[Any, Any]) -> Any:
     scores, _, values = args
     weights = np.exp(_widen(scores) - scores.max(-1, keepdims=True))

@@ -164,6 +164,11 @@ class MatMul(Call):
 
 
 @dataclass(eq=False, repr=False)
+class PackedMatMul(MatMul):
+    """Of int8: `[*batch, *rows, k]` times `[*batch, k / 4, 4 * n]`, which has each column's four values side by side."""
+
+
+@dataclass(eq=False, repr=False)
 class Attention(Call):
     """`softmax(scores) @ values`, where the scores are elementwise in one MatMul that nothing else reads.
 

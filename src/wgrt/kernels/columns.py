@@ -20,7 +20,6 @@ WINDOW = 64  # elements, up to which a column takes one thread
 BUSY = 1 << 16  # threads that fill a large GPU
 UNROLLED = 11  # the longest last axis of a window that is written out
 STRIDE = 8  # consecutive terms that a slice takes: their loads overlap, and share a word of packed weights
-SLICES = 64
 RUN = 4  # neighbouring windows in one thread, which share most of their loads and all of their weights
 
 Totals = dict[tuple[Position, graph.Reduce], str]  # the variable of each sum that a thread keeps
@@ -39,7 +38,7 @@ def launches(kernel: Kernel, target: Target, scratch: frozenset[graph.Node] = fr
         runs = -1 if along is None else sym.all_of(reduction.shape[along] - RUN, vectors - BUSY)
         return variants.first_that_holds([(runs, writer(run=RUN)), (variants.OTHERWISE, writer())])
     # Four vectors side by side fill two memory sectors; more slices than that allows would waste bandwidth.
-    ladder = [(vectors - BUSY, writer()), (vectors - 4096, writer(16)), (variants.OTHERWISE, writer(SLICES))]
+    ladder = [(vectors - BUSY, writer()), (vectors - 4096, writer(16)), (variants.OTHERWISE, writer(64))]
     return variants.first_that_holds(ladder)
 
 

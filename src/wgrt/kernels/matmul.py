@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from wgrt.ir import symbolic as sym
+from wgrt.ir.graph import PackedMatMul
 from wgrt.ir.kernel import Kernel
-from wgrt.ir.packed import PackedMatMul
 from wgrt.kernels.hooks import Edges, Hooks, Matrices, Staged, render, store_all
 from wgrt.wgsl import types
 from wgrt.wgsl.capabilities import Capabilities

@@ -7,8 +7,6 @@ from wgrt.ir.kernel import Kernel
 from wgrt.kernels import columns, rows
 from wgrt.wgsl.shader import Launch, Target
 
-MAX_ROWS = 4
-
 
 def launches(kernel: Kernel, target: Target) -> list[Launch]:
     (product,) = kernel.anchors

@@ -8,9 +8,8 @@ from importlib import import_module
 from pkgutil import iter_modules
 
 from wgrt import kernels
-from wgrt.ir import graph
+from wgrt.ir import build, graph
 from wgrt.ir.kernel import Kernel
-from wgrt.ir.packed import PackedMatMul
 from wgrt.kernels import attention, decode, map, matmul, matmul_units, matvec, reduce, registry, tiles, variants
 from wgrt.wgsl.shader import Launch, Target
 
@@ -29,7 +28,7 @@ def launches(kernels: Sequence[Kernel], target: Target) -> list[Launch]:
         case (graph.Reduce(), *_):
             return reduce.launches(kernel, target)
         case (graph.MatMul() as node,):
-            few_rows = -1 if isinstance(node, PackedMatMul) else matvec.MAX_ROWS - matmul.operands(kernel)[0].rows
+            few_rows = -1 if isinstance(node, graph.PackedMatMul) else build.FEW_ROWS - matmul.operands(kernel)[0].rows
             ladder = [
                 (when, partial(_tiled, kernel, target, tile)) for when, tile in tiles.for_matmul(kernel, target.caps)
             ]

@@ -15,7 +15,6 @@ from wgrt.ir.graph import Node
 from wgrt.ir.symbolic import Shape
 from wgrt.passes.sink import sink_views
 
-MAX_ROWS = 4
 MAX_STEPS = 8  # of the elementwise work that is looked through
 
 
@@ -25,7 +24,12 @@ def fuse_matvecs(roots: Sequence[Node]) -> list[Node]:
     def rule(node: Node, args: list[Node]) -> Node:
         if isinstance(node, graph.MatMul) and node not in inner and dtypes.is_float(node.dtype):
             a, b = args
-            if b.constant and len(b.shape) == 2 and not a.constant and sym.proves(MAX_ROWS - sym.product(a.shape[:-1])):
+            if (
+                b.constant
+                and len(b.shape) == 2
+                and not a.constant
+                and sym.proves(build.FEW_ROWS - sym.product(a.shape[:-1]))
+            ):
                 return _as_sum(a, b, node) if b.shape[1] % 4 == 0 else build.rebuild(node, args)
         return build.rebuild(node, args)
 

@@ -39,6 +39,7 @@ class Bound:
     slot: int
     writable: bool
     page: int  # which stretch of `Plan.page_bytes` of the buffer
+    texture: str = ""  # its format, if the slot holds a texture and not a buffer
 
 
 @dataclass(frozen=True)
