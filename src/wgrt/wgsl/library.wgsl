@@ -10,12 +10,14 @@ fn float_max$N(a: $F, b: $F) -> $F { return select(select(max(a, b), b, is_nan$N
 
 fn float_min$N(a: $F, b: $F) -> $F { return select(select(min(a, b), b, is_nan$N(b)), a, is_nan$N(a)); }
 
-// A rational fit with a relative error under 5e-7.
+// Two polynomial fits. Away from zero it is 1 less the tail, which keeps 1 + erf(x) accurate for GELU.
 fn float_erf$N(x: $F) -> $F {
   let s = x * x;
-  let p = 1.1283791 + s * (0.18964589 + s * (0.0526654 + s * (0.0037374813 + s * (0.00028504818 + s * 2.0666967e-06))));
-  let q = 1.0 + s * (0.5014021 + s * (0.11381038 + s * (0.014912529 + s * (0.0011571774 + s * 3.8271624e-05))));
-  return select(x * p / q, sign(x), abs(x) > $F(3.9));
+  let near = 1.1283791 + s * (-0.37612525 + s * (0.11282141 + s * (-0.026778916 + s * (0.005011971 + s * -0.00060903927))));
+  let a = min(abs(x), $F(4.0));
+  let high = 0.035826575 + a * (-0.005873071 + a * (0.00059962453 + a * -2.8316234e-05));
+  let tail = exp2(0.00017711139 + a * (-1.6292002 + a * (-0.9143894 + a * (-0.15552895 + a * high))));
+  return select(x * near, sign(x) * (1.0 - tail), (abs(x) > $F(0.9)) & !is_nan$N(x));
 }
 
 // The built-in may overflow for large arguments and lose small ones.
