@@ -6,7 +6,8 @@ from helpers import assert_close, check, context_of, is_software, kernels_run, m
 from tile_tables import label, tiles_of
 
 import wgrt
-from wgrt.kernels import matmul, matmul_units, matvec, tiles
+from wgrt.ir import build
+from wgrt.kernels import matmul, matmul_units, tiles
 
 pytestmark = pytest.mark.usefixtures("checked_accesses")
 
@@ -94,7 +95,7 @@ def test_a_convolution_on_matrix_units(channels, device_named, monkeypatch):
 def test_few_rows(columns, every_device):
     session = wgrt.InferenceSession(model(AFFINE.format("float", "K", columns)), providers=every_device)
     widths = (1, 7, 130) if columns == "N" else (columns,)
-    shapes = [(2, m, k, n) for m in (matvec.MAX_ROWS, 1) for k in (1, 63, 64, 65, 1500) for n in widths]
+    shapes = [(2, m, k, n) for m in (build.FEW_ROWS, 1) for k in (1, 63, 64, 65, 1500) for n in widths]
     assert not any(name.startswith("matmul") for name in sweep(session, shapes, np.float32))
 
 
