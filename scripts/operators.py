@@ -22,8 +22,6 @@ NOTES = {
     "`MaxRoiPool`, `RoiAlign` with `sampling_ratio` 0": "The run waits for the size of the largest region.",
     "Random operators": "The numbers are not those of ONNX Runtime. With a `seed`, every run gives the same tensor.",
     "`RegexFullMatch`": "The pattern is read by Python's `re`, which lacks RE2's `\\p{...}` classes.",
-    "`Resize`": "Source positions are exact fractions. Where one lies just on a boundary, `nearest` may take the "
-    "neighbour of the pixel that ONNX Runtime's float32 arithmetic takes: 14 pixels to 2 gives 0 and 7, not 0 and 6.",
     "`StringNormalizer`": "`locale` is ignored.",
     "`com.microsoft` `Attention`, `QAttention`": "`do_rotary` and `past_present_share_buffer` are refused.",
     "`com.microsoft` `MultiHeadAttention`": "`past_sequence_length` and `cache_indirection` are refused.",

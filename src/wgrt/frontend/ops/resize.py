@@ -14,7 +14,7 @@ from wgrt.frontend import fetch
 from wgrt.frontend.ops.shape import as_shape
 from wgrt.frontend.registry import one_of, op, require
 from wgrt.frontend.value import Value, constant, iota, positions, where, with_dim
-from wgrt.ir import dtypes, graph, guards
+from wgrt.ir import dtypes, fold, graph, guards
 from wgrt.ir import symbolic as sym
 from wgrt.ir.symbolic import Dim
 
@@ -23,6 +23,13 @@ _TRANSFORMS = (
     *("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric"),
     *("tf_half_pixel_for_nn", "tf_crop_and_resize"),
 )
+# Those that are `(i + before) / scale - after`.
+_DIVIDED = {
+    "half_pixel": (0.5, 0.5),
+    "pytorch_half_pixel": (0.5, 0.5),
+    "asymmetric": (0, 0),
+    "tf_half_pixel_for_nn": (0.5, 0),
+}
 
 
 def _fraction(x: float) -> Fraction:
@@ -97,6 +104,18 @@ def _nearest(x: Value, along: _Axis, mode: str) -> Value:
     }
     doubled = replace(along, slope=2 * along.slope, offset=2 * along.offset + bias[mode], unit=2 * along.unit)
     return doubled.tap(x, 0)
+
+
+def _nearest_in_floats(x: Value, along: _Axis, p: Dim, q: Dim, transform: str, mode: str) -> Value:
+    """Where float32 cannot hold the scale, its rounding decides the ties, and models were trained with those."""
+    before, after = _DIVIDED[transform]
+    scale = Value(fold.sizes(p)).cast(dtypes.F32).div_exact(q)
+    at = (iota((along.count,), 0).cast(dtypes.F32) + before).div_exact(scale) - after
+    below = at.floor()
+    # ONNX Runtime takes anything within a millionth of a half for a tie.
+    threshold = {"floor": 1, "ceil": 0, "round_prefer_ceil": 0.5 - 1e-6, "round_prefer_floor": 0.5 + 1e-6}[mode]
+    up = at - below > threshold
+    return x.take(along.axis, (below.cast(dtypes.I32) + up.cast(dtypes.I32)).clamp(0, along.length - 1))
 
 
 def filter_weight(d: Value, cubic: float | None) -> Value:
@@ -182,7 +201,14 @@ def resize(
             y = y.view(with_dim(y.shape, axis, count), [0] * y.rank, fill=0)
         elif region != (0, 1) or p != q:
             along = _map_axis(axis, x.shape[axis], count, p, q, transform, region)
-            if mode == "nearest":
+            if (
+                mode == "nearest"
+                and transform in _DIVIDED
+                and along.slope != 0
+                and not (isinstance(q, int) and q.bit_count() == 1)
+            ):
+                y = _nearest_in_floats(y, along, p, q, transform, nearest_mode)
+            elif mode == "nearest":
                 y = _nearest(y, along, nearest_mode)
             else:
                 squeeze = min(1.0, guards.pin(p) / guards.pin(q)) if antialias else 1.0
