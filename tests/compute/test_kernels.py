@@ -106,6 +106,14 @@ def test_repeated_calls_all_run_and_in_order(put):
     assert (np.asarray(y).tolist(), np.asarray(other).tolist()) == ([208] * 3, [2] * 3)
 
 
+@pytest.mark.parametrize("threads", [1, 64])
+def test_a_limit_on_the_device_decides_how_many_threads_run(put, threads):
+    kernel = Kernel("y = x + 1;", inputs=X, outputs=Y, threads=threads)
+    x = ramp(70_000)
+    for limit in 0, 1, 65, -5, 66_000, 2**31 - 1:
+        assert_array_equal(kernel(x=x, limit=put(np.int32(limit))), np.where(x < limit, x + 1, 0))
+
+
 def test_no_index_leaves_its_tensor_or_array(put):
     body = """
         var own: array<f32, 4>;
@@ -176,6 +184,7 @@ def test_a_compile_error_points_at_the_line_in_python(put):
         ({"n": 1.5}, "'n' is 1.5"),
         ({"x": None}, "'x' has a type"),
         ({"xx": 1}, "no parameter 'xx'. Did you mean 'x'"),
+        ({"limit": np.int32([1, 2])}, "'limit' must be a tensor of one"),
         ({"grid": -1}, "'grid' is -1"),
         ({"x": ramp(1), "grid": (2**20, 2**20)}, "'grid'"),
     ],

@@ -71,6 +71,21 @@ def test_a_size_can_be_a_grid_and_a_uniform(device):
     assert_array_equal(countdown.bind(device[0][1]["device_id"], n=3).run(), [3, 2, 1])
 
 
+def test_a_count_found_on_the_device_sizes_the_next_dispatch(put):
+    copy = Kernel("atomicAdd(&n[0], 1); y = x;", inputs={"x": "i4"}, outputs={"y": "i4", "n": "i4"})
+
+    @compute.routine(x=Slot("i4", "n"), keep=Slot("?", "n"), ran=Slot("i4"))
+    def marked(x, keep, ran):
+        kept, count = compute.compact(x, keep)
+        return copy(x=kept, n=ran, limit=count)[0]
+
+    x = np.arange(1000, dtype="i4")
+    bound = marked.bind(x=put(x), keep=x % 3 == 0)
+    assert_array_equal(bound.run(), np.pad(x[::3], (0, 666)))
+    assert np.asarray(bound["ran"]) == 334
+    assert [y for *_, y in bound._player._calls].count(0) == 1  # the dispatch that is indirect
+
+
 def test_independent_kernels_come_side_by_side():
     @compute.routine(**dict.fromkeys("pqrs", Slot("i4", 8)))
     def chains(p, q, r, s):

@@ -1,4 +1,4 @@
-"""GPU compute in Python: tensors, kernels, routines and parallel primitives. See docs/compute.md."""
+"""GPU compute in Python: tensors, kernels, routines, parallel primitives and textures. See docs/compute.md."""
 
 from wgrt.compute.kernel import Kernel
 from wgrt.compute.operations import Operation, Order
@@ -6,10 +6,12 @@ from wgrt.compute.primitives import argsort, compact, histogram, merge, reduce, 
 from wgrt.compute.routines import Binding, Routine, Slot, routine
 from wgrt.compute.snippets import CompileError, Snippet
 from wgrt.compute.tensors import Tensor, run, tensor, wait, zeros
+from wgrt.compute.textures import Display, Texture, texture
 
 __all__ = [
     "Binding",
     "CompileError",
+    "Display",
     "Kernel",
     "Operation",
     "Order",
@@ -17,6 +19,7 @@ __all__ = [
     "Slot",
     "Snippet",
     "Tensor",
+    "Texture",
     "argsort",
     "compact",
     "histogram",
@@ -28,6 +31,7 @@ __all__ = [
     "sort",
     "sort_by_key",
     "tensor",
+    "texture",
     "wait",
     "zeros",
 ]

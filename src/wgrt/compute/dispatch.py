@@ -13,8 +13,9 @@ from wgrt.compute.operations import Operation, Order
 from wgrt.compute.routines import Direct, Routine, Slot
 from wgrt.compute.rows import Rows
 from wgrt.compute.tensors import as_array, device, device_of
-from wgrt.compute.trace import Symbol, Trace, trace_of
+from wgrt.compute.trace import Symbol, Trace, current_trace
 from wgrt.device.context import Context
+from wgrt.device.textures import FORMATS
 from wgrt.errors import InvalidArgument
 from wgrt.frontend import fetch
 from wgrt.frontend.value import Value
@@ -28,7 +29,7 @@ Options = tuple[tuple[str, Any], ...]
 
 
 def apply(lower: Lowering, arguments: Mapping[str, Any], **options: Any) -> Sequence[Any]:
-    if trace := trace_of(arguments):
+    if trace := current_trace():
         return _record(trace, lower, arguments, tuple(options.items()))
     if any(isinstance(x, Value) for x in arguments.values()):
         return _lower(lower, arguments, options)
@@ -54,6 +55,8 @@ def _lengths(lower: Lowering, arguments: Mapping[str, Any], kind: type) -> tuple
     for name, x in arguments.items():
         if not isinstance(x, kind) or not arguments[name].shape:
             raise InvalidArgument(f"Argument {name!r} must be a tensor of the routine or operator, with some axis.")
+        if arguments[name].dtype in FORMATS:
+            raise InvalidArgument(f"Argument {name!r} is a texture. Copy it to a tensor with a kernel first.")
     (first, like), *_ = ((name, x.shape) for name, x in arguments.items())
     lengths = {name: x.shape[-1] if lower is rows.merge else like[-1] for name, x in arguments.items()}
     for name, x in arguments.items():

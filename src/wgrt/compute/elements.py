@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from wgrt.device import textures
 from wgrt.errors import InvalidArgument
 from wgrt.ir import dtypes
 from wgrt.ir.scan import Code
@@ -31,6 +32,11 @@ class Element:
     nbytes: int  # in workgroup memory, where WGSL chooses the layout
     alignment: int
     declarations: tuple[str, ...] = ()
+
+    @property
+    def texture(self) -> str:
+        """The format, if these are the texels of a texture."""
+        return textures.FORMATS.get(self.dtype, "")
 
     def build(self, words: Sequence[str]) -> str:
         return re.sub(r"\bw(\d+)\b", lambda found: words[int(found[1])], self.built)
@@ -60,13 +66,15 @@ def element(spec: Any, what: str) -> Element:
     try:
         if spec is None:
             raise TypeError("it has none")
-        return _element(np.dtype(spec))
+        return _element(np.dtype(textures.DTYPES.get(spec, spec) if isinstance(spec, str) else spec))
     except (TypeError, ValueError) as error:
         raise InvalidArgument(f"{what} has a type that the GPU cannot use: {error}.") from None
 
 
 @cache
 def _element(dtype: np.dtype) -> Element:
+    if dtype in textures.FORMATS:
+        return Element(dtype, "vec4f", dtype, ("value",), "w0", 16, 16)
     if dtype.names:
         return _struct(dtype)
     scalar, lanes = dtype.base, dtype.shape[0] if dtype.shape else 1

@@ -13,12 +13,12 @@ import numpy as np
 from wgrt.compute import writer
 from wgrt.compute.elements import element
 from wgrt.compute.player import Player
-from wgrt.compute.routines import Direct, Routine, Slot, is_size, uniform_type, uniform_words
+from wgrt.compute.routines import Direct, Routine, Slot, check_type, is_size, uniform_type, uniform_words
 from wgrt.compute.snippets import Snippet
 from wgrt.compute.tensors import Tensor, as_array, device, device_of
-from wgrt.compute.trace import Symbol, Trace, Uniform, trace_of
+from wgrt.compute.trace import Symbol, Trace, Uniform, current_trace
 from wgrt.compute.writer import Argument, Definition
-from wgrt.device.context import DeviceTensor
+from wgrt.device.context import Array, DeviceTensor
 from wgrt.device.drivers import LOCK
 from wgrt.errors import InvalidArgument
 from wgrt.frontend.value import Value, broadcast_shapes
@@ -31,7 +31,8 @@ from wgrt.session.feeds import no_such
 from wgrt.session.values import OrtValue
 from wgrt.wgsl.shader import Launch, Target
 
-_NAME = re.compile(r"(?!wgrt_|user_|sizes$)[A-Za-z]\w*", re.ASCII)
+_NAME = re.compile(r"(?!wgrt_|user_|sizes$|limit$)[A-Za-z]\w*", re.ASCII)
+_COUNTS = (dtypes.I32, dtypes.U32)
 
 
 class Kernel:
@@ -65,21 +66,24 @@ class Kernel:
         return Definition(self._name, self._body, self._tensors, self._outputs, self._uniforms, self._threads)
 
     def __call__(self, /, *, grid: Any = None, **arguments: Any) -> Any:
-        """Run one thread for each position of the grid, and give the outputs. One that is left out is made."""
+        """Run one thread for each position of the grid, and give the outputs. One that is left out is made.
+
+        With the argument `limit`, a tensor of one integer, only so many of the positions run.
+        """
         with LOCK:
             key = _identity(grid, arguments)
-            if self._last and self._last[0] == key:
+            if self._last and self._last[0] == key and not current_trace():
                 self._last[1].again()
                 return self._result([arguments[name] for name in self._outputs])
-        for name in arguments.keys() - self._names:
+        for name in arguments.keys() - {*self._names, "limit"}:
             raise no_such("parameter", name, self._names)
         for name in self._names:
-            if name not in arguments and name not in self._outputs:
+            if name not in arguments and (name not in self._outputs or self._tensors[name].texture):
                 raise InvalidArgument(f"Kernel {self._name} needs the argument {name!r}.")
         dims = None if grid is None else tuple(grid) if isinstance(grid, tuple | list) else (grid,)
         if not all(is_size(dim) or isinstance(dim, sym.Sym) for dim in dims or ()):
             raise InvalidArgument(f"Argument 'grid' is {grid!r}, but must be a whole number or a tuple of them.")
-        if trace := trace_of(arguments):
+        if trace := current_trace():
             return self._record(trace, arguments, dims)
         if any(isinstance(argument, Value) for argument in arguments.values()):
             return self._lower(arguments, dims)
@@ -94,29 +98,29 @@ class Kernel:
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
     def _run(self, arguments: Mapping[str, Any], grid: Shape | None) -> tuple[Any, Player]:
-        arrays = {name: as_array(x, f"Argument {name!r}") for name, x in arguments.items() if name in self._tensors}
+        arrays = {
+            name: as_array(x, f"Argument {name!r}") for name, x in arguments.items() if name not in self._uniforms
+        }
         for name in self._outputs:
             if name in arrays and not isinstance(arrays[name], DeviceTensor):
                 raise InvalidArgument(f"Output {name!r} must be on the device. Use compute.tensor, or leave it out.")
         context, lengths = device_of(arguments) or device(), {f"grid[{k}]": n for k, n in enumerate(grid or ())}
-        slots = tuple((name, self._slot(name, len(array.shape))) for name, array in arrays.items())
+        slots = tuple((name, self._slot(name, array)) for name, array in arrays.items())
         key = context, slots, grid and len(grid)
         if key not in self._direct:
             names = None if grid is None else list(lengths)
 
             def function(**symbols: Any) -> Any:
-                dims = None if names is None else tuple(map(symbols.pop, names))
-                trace = trace_of(symbols) or symbols["."].trace
-                return self._record(trace, {name: x for name, x in symbols.items() if name != "."}, dims)
+                return self(grid=None if names is None else tuple(map(symbols.pop, names)), **symbols)
 
             uniforms = {name: kind.dtype for name, kind in self._uniforms.items()}
-            parameters = dict(slots or {".": Slot(np.uint32, 0)}) | uniforms | dict.fromkeys(lengths, int)
+            parameters = dict(slots) | uniforms | dict.fromkeys(lengths, int)
             self._direct[key] = Direct(Routine(function, parameters), context)
         placed = {name: OrtValue(array) for name, array in arrays.items()}
         return self._direct[key]({**arguments, **placed, **lengths})
 
-    def _slot(self, name: str, rank: int) -> Slot:
-        dtype = self._tensors[name].dtype
+    def _slot(self, name: str, array: Array) -> Slot:
+        dtype, rank = self._tensors[name].dtype if name in self._tensors else array.dtype, len(array.shape)
         return Slot(dtype, *(f"{name}[{k}]" for k in range(rank - dtype.ndim)))
 
     def _shapes(self, arguments: Mapping[str, Any], kind: type) -> dict[str, Shape]:
@@ -126,10 +130,7 @@ class Kernel:
             if not isinstance(x, kind):
                 raise InvalidArgument(f"Argument {name!r} must be a tensor of the routine or operator that calls.")
             dtype = self._tensors[name].dtype
-            if x.dtype != dtype.base:  # type: ignore[attr-defined]
-                raise InvalidArgument(
-                    f"Argument {name!r} has type {arguments[name].dtype}, but must have {dtype.base}."
-                )
+            check_type(name, arguments[name].dtype, dtype.base)
             shape = arguments[name].shape
             if dtype.shape and not (shape and guards.same(shape[-1], dtype.shape[0])):
                 raise InvalidArgument(f"Argument {name!r} must have a last axis of {dtype.shape[0]}, for its vectors.")
@@ -161,7 +162,7 @@ class Kernel:
             value = arguments[name]
             if isinstance(value, Uniform) and value.dtype == kind.dtype:
                 words[name] = value.words
-            elif isinstance(value, sym.Sym) and kind.dtype in (dtypes.I32, dtypes.U32):
+            elif isinstance(value, sym.Sym) and kind.dtype in _COUNTS:
                 words[name] = (value,)
             elif isinstance(value, Uniform | sym.Sym):
                 raise InvalidArgument(f"Argument {name!r} must be a uniform of type {kind.dtype}.")
@@ -178,19 +179,27 @@ class Kernel:
             symbol = trace.symbol((*shapes[name], *kind.dtype.shape), kind.dtype.base) if new else arguments[name]
             for other in (other for other in symbols if symbols[other] is symbol and name in self._outputs):
                 raise InvalidArgument(f"Arguments {other!r} and {name!r} are the same tensor, and one is written.")
-            words = graph.Input((sym.product(shapes[name]) * len(kind.words),), kind.storage, (), name)
-            symbols[name], views[name] = symbol, Argument(words, shapes[name], new)
+            flat = graph.Input((sym.product(shapes[name]) * len(kind.words),), kind.storage, (), name)
+            symbols[name], views[name] = symbol, Argument(flat, shapes[name], new)
         tensors = {views[name].node: symbol.node for name, symbol in symbols.items()}
         trace.lines.update(dict.fromkeys(self._definition.source.lines))
-        trace.add(
-            writer.launches(self._definition, views, self._words(arguments), grid, trace.target, tensors), tensors
-        )
+        limit = None
+        if "limit" in arguments:
+            given = arguments["limit"]
+            if not isinstance(given, Symbol) or given.dtype not in _COUNTS or not guards.same(given.node.size, 1):
+                raise InvalidArgument("Argument 'limit' must be a tensor of one int32 or uint32.")
+            limit = graph.Input((1,), given.dtype, (), "limit")
+            tensors[limit] = given.node
+        words = self._words(arguments)
+        trace.add(writer.launches(self._definition, views, words, grid, trace.target, tensors, limit), tensors)
         return self._result([symbols[name] for name in self._outputs])
 
     def _lower(self, arguments: Mapping[str, Any], grid: Shape | None) -> Value:
         *inputs, output = self._tensors
         if len(self._outputs) > 1 or output in arguments or self._tensors[output].dtype.names:
             raise InvalidArgument(f"In an operator, kernel {self._name} must make one new output, and not of structs.")
+        if "limit" in arguments:
+            raise InvalidArgument("Argument 'limit' cannot be used in an operator. Test the count in the body.")
         grid, shapes = self._layout(self._shapes(arguments, Value), grid)
         dtype = self._tensors[output].dtype
         args = tuple(arguments[name].expand(*shapes[name], *self._tensors[name].dtype.shape).node for name in inputs)
@@ -211,7 +220,7 @@ def _identity(grid: Any, arguments: Mapping[str, Any]) -> Hashable:
     """What is equal for two calls that do the same, or None if that cannot be told quickly. It holds no tensor."""
     key: list[Any] = [repr(grid)]
     for name, value in arguments.items():
-        if type(value) is Tensor:
+        if isinstance(value, Tensor):
             array = value._array
             key += name, array.lease.buffer, array.shape, array.dtype
         elif isinstance(value, int | float | np.number):

@@ -7,16 +7,22 @@ from typing import Any
 
 from wgrt.compute.snippets import blame
 from wgrt.compute.tensors import Tensor
+from wgrt.compute.textures import Texture
 from wgrt.compute.trace import Compiled
 from wgrt.device import drivers
 from wgrt.device.context import Context, DeviceTensor
 from wgrt.device.pool import Lease
 from wgrt.device.recorder import Call
 from wgrt.device.stage import BoundStage, Sized
+from wgrt.device.textures import FORMATS, DeviceTexture
 from wgrt.errors import DeviceError
 from wgrt.ir.evaluate import evaluate
 
 MAX_DEFERRED = 20  # dispatches that share a submit
+
+
+def wrapped(array: DeviceTensor) -> Tensor:
+    return Texture(array) if array.dtype in FORMATS else Tensor(array)
 
 
 class Player:
@@ -61,6 +67,11 @@ class Player:
         context, compiled = self._context, self._compiled
         with context.working():
             self._calls = self._stage.calls(self._sized, self._buffers)
+            if compiled.steered:
+                self._calls = [
+                    (*call[:2], self._buffers[compiled.steered[k]].handle, 0) if k in compiled.steered else call
+                    for (k, _, _), call in zip(self._sized.active, self._calls)
+                ]
             if separate_passes:
                 for call in self._calls * times:
                     context.recorder.compute_pass([call])
@@ -68,8 +79,10 @@ class Player:
                 context.recorder.dispatch(self._calls * times)
             context.recorder.flush()
         results = tuple(
-            Tensor(DeviceTensor(context, self._leases[tensor.slot], tensor.dtype, shape))
-            for tensor, shape in zip(compiled.results, self._sized.shapes)
+            wrapped(
+                (DeviceTexture if x.dtype in FORMATS else DeviceTensor)(context, self._leases[x.slot], x.dtype, shape)
+            )
+            for x, shape in zip(compiled.results, self._sized.shapes)
         )
         return results if compiled.form is tuple else results[0] if results else None
 

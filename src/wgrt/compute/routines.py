@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from wgrt.compute.elements import WORD_TYPES, Element, element
-from wgrt.compute.player import Player
+from wgrt.compute.player import Player, wrapped
 from wgrt.compute.tensors import Tensor, device, device_of, on_device
-from wgrt.compute.trace import Compiled, Symbol, Trace, Uniform
+from wgrt.compute.trace import Compiled, Symbol, Trace, Uniform, tracing
 from wgrt.device.context import Context, DeviceTensor
 from wgrt.device.drivers import LOCK
+from wgrt.device.textures import FORMATS, DeviceTexture, can_write
 from wgrt.errors import InvalidArgument
 from wgrt.frontend import fetch
 from wgrt.ir import dtypes, guards
@@ -40,6 +41,12 @@ class Slot:
 
 def is_size(value: Any) -> bool:
     return isinstance(value, int | np.integer) and bool(0 <= value <= sym.MAX_SIZE)
+
+
+def check_type(name: str, dtype: np.dtype, wanted: np.dtype) -> None:
+    if dtype != wanted:
+        has, must = (FORMATS.get(x, x) for x in (dtype, wanted))
+        raise InvalidArgument(f"Argument {name!r} has type {has}, but must have {must}.")
 
 
 def uniform_type(spec: Any, name: str) -> Element:
@@ -85,8 +92,7 @@ class Routine:
         sizes = dict(given)
         for name, tensor in tensors.items():
             slot = self._slots[name]
-            if tensor.dtype != slot.dtype:
-                raise InvalidArgument(f"Argument {name!r} has type {tensor.dtype}, but must have {slot.dtype}.")
+            check_type(name, tensor.dtype, slot.dtype)
             wanted = [sizes.setdefault(d, n) if isinstance(d, str) else d for d, n in zip(slot.shape, tensor.shape)]
             if len(tensor.shape) != len(slot.shape) or tuple(wanted) != tensor.shape:
                 shape = ", ".join(f"{d}={sizes[d]}" if d in sizes else str(d) for d in slot.shape)
@@ -112,7 +118,7 @@ class Routine:
             name: Uniform(kind.dtype, tuple(sym.size(f"{name}.{k}") for k in range(len(kind.words))))
             for name, kind in self._uniforms.items()
         }
-        with guards.assuming(assumptions):
+        with guards.assuming(assumptions), tracing(trace):
             returned = self._function(**symbols, **uniforms, **{name: dims[name] for name in self._lengths})
         variants.append(trace.finish(symbols, returned, assumptions))
         return variants[-1]
@@ -121,6 +127,12 @@ class Routine:
 def routine(**parameters: Any) -> Callable[[Callable[..., Any]], Routine]:
     """A decorator that makes a Routine."""
     return lambda function: Routine(function, parameters)
+
+
+def _zeros(context: Context, dtype: np.dtype, shape: tuple[int, ...]) -> DeviceTensor:
+    if dtype in FORMATS:
+        return DeviceTexture.blank(context, dtype, shape)
+    return DeviceTensor.of(np.zeros(shape, dtype), context)
 
 
 class Binding:
@@ -139,7 +151,7 @@ class Binding:
     def __getitem__(self, name: str) -> Tensor:
         if name not in self._tensors:
             raise no_such("slot", name, self._tensors)
-        return Tensor(self._tensors[name])
+        return wrapped(self._tensors[name])
 
     def rebind(self, /, **arguments: Any) -> None:
         """Change some arguments and keep the rest. If one is wrong, none changes."""
@@ -170,9 +182,11 @@ class Binding:
             if name not in given:
                 shape, old = tuple(sizes[d] if isinstance(d, str) else d for d in slot.shape), self._tensors.get(name)
                 kept = old is not None and old.shape == shape
-                tensors[name] = old if old and kept else DeviceTensor.of(np.zeros(shape, slot.dtype), self._context)
+                tensors[name] = old if old and kept else _zeros(self._context, slot.dtype, shape)
         owners: dict[object, str] = {}
         for name, tensor in tensors.items():
+            if name in compiled.written and not can_write(self._context, FORMATS.get(tensor.dtype, "")):
+                raise InvalidArgument(f"This device cannot write the format of {name!r}. Use rgba8unorm.")
             other = owners.setdefault(tensor.lease, name)
             if other != name and compiled.written & {name, other}:
                 raise InvalidArgument(f"Arguments {other!r} and {name!r} are the same tensor, and one is written.")

@@ -89,7 +89,8 @@ def on_device(value: Any, where: Context, what: str) -> DeviceTensor:
 def tensor(array: Any, device_id: int | None = None) -> Tensor:
     """A copy of an array on the device. A tensor or an OrtValue that is there already is not copied."""
     where = device_of({"array": array}) if device_id is None else device(device_id)
-    return Tensor(on_device(array, where or device(), "Argument 'array'"))
+    placed = on_device(array, where or device(), "Argument 'array'")
+    return array if isinstance(array, Tensor) else Tensor(placed)
 
 
 def zeros(shape: int | Sequence[int], dtype: Any = np.float32, device_id: int = 0) -> Tensor:

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from wgrt.compute.snippets import Line
+from wgrt.device.textures import FORMATS
 from wgrt.errors import InvalidArgument
 from wgrt.ir import graph, views
 from wgrt.ir.graph import Node
@@ -48,6 +51,10 @@ class Uniform:
     words: tuple[Dim, ...]
 
 
+class Steering(graph.Input):
+    """The workgroups in x, y and z of the launch that reads this, and then how many of its threads have work."""
+
+
 @dataclass(frozen=True, eq=False)
 class Compiled:
     stage: Stage
@@ -57,6 +64,7 @@ class Compiled:
     results: tuple[Tensor, ...]
     form: type | None  # of the function's result: a tuple, or one tensor, or nothing
     weights: dict[int, Node]
+    steered: dict[int, int]  # the slot of each dispatch's Steering, if it has one
     lines: tuple[Line, ...]
 
 
@@ -82,7 +90,9 @@ class Trace:
         own = dict(tensors)
         for launch in launches:
             for node in (binding.tensor for binding in launch.bindings if binding.writable):
-                own.setdefault(node, graph.Input(node.shape, node.dtype, (), ""))
+                own.setdefault(
+                    node, (Steering if isinstance(node, Steering) else graph.Input)(node.shape, node.dtype, (), "")
+                )
             self.launches.append(launch.rebound(own))
 
     def finish(self, named: Mapping[str, Symbol], returned: Any, assumptions: Assumptions) -> Compiled:
@@ -106,7 +116,9 @@ class Trace:
         tenants = [*([node] for node in alone), *shared]
         slots = {node: slot for slot, nodes in enumerate(tenants) for node in nodes}
         needs = (Need(slots[n], n.nbytes, when) for n, whens in written.items() if n not in given for when in whens)
-        dispatches = tuple(_dispatch(launch, slots) for wave in waves for launch in wave)
+        ordered = [launch for wave in waves for launch in wave]
+        dispatches = tuple(_dispatch(launch, slots) for launch in ordered)
+        reads = ((k, b.tensor) for k, launch in enumerate(ordered) for b in launch.bindings if not b.writable)
         changed = {binding.tensor for launch in self.launches for binding in launch.bindings if binding.writable}
         return Compiled(
             Stage(tuple(assumptions.guards), tuple(self.target.sizes), tuple(dict.fromkeys(needs)), dispatches, None),
@@ -116,12 +128,23 @@ class Trace:
             tuple(Tensor(result.dtype, result.shape, slots[result.node]) for result in results),
             None if returned is None else Symbol if isinstance(returned, Symbol) else tuple,
             {slots[node]: node for node in weights},
+            {k: slots[node] for k, node in reads if isinstance(node, Steering)},
             tuple(self.lines),
         )
 
 
-def trace_of(arguments: Mapping[str, object]) -> Trace | None:
-    return next((argument.trace for argument in arguments.values() if isinstance(argument, Symbol)), None)
+_current: ContextVar[Trace | None] = ContextVar("trace", default=None)
+current_trace = _current.get
+
+
+@contextmanager
+def tracing(trace: Trace) -> Iterator[None]:
+    """Inside the block, kernels and primitives are recorded and not run."""
+    token = _current.set(trace)
+    try:
+        yield
+    finally:
+        _current.reset(token)
 
 
 def _waves(launches: Sequence[Launch]) -> list[list[Launch]]:
@@ -140,5 +163,7 @@ def _waves(launches: Sequence[Launch]) -> list[list[Launch]]:
 
 
 def _dispatch(launch: Launch, slots: Mapping[Node, int]) -> Dispatch:
-    bindings = tuple(Bound(slots[b.tensor], b.writable, b.page) for b in launch.bindings)
+    bindings = tuple(
+        Bound(slots[b.tensor], b.writable, b.page, FORMATS.get(b.tensor.dtype, "")) for b in launch.bindings
+    )
     return Dispatch(launch.name, (launch.name,), launch.source, bindings, launch.groups, launch.when)

@@ -24,7 +24,8 @@ _ATOMIC = """
 #for operation in ["Load"] + operations | reject("eq", "Load") | sort
 #set value = operation != "Load"
 #set gives = operation != "Store"
-fn {{ name }}{{ ("_" ~ operation | lower) * value }}(i: u32{{ (", v: " ~ type) * value }}){{ (" -> " ~ type) * gives }} {
+#set suffix = ("_" ~ operation | lower) * value
+fn {{ name }}{{ suffix }}(i: u32{{ (", v: " ~ type) * value }}){{ (" -> " ~ type) * gives }} {
 #for array in arrays
 #set call = "atomic%s(&%s[i %% %du]%s)" % (operation, array, page, ", v" * value)
 #set statement = "return %s;" % call if gives else "%s; return;" % call
