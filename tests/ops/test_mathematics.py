@@ -2,8 +2,10 @@
 
 import numpy as np
 import pytest
-from helpers import assert_close
+from helpers import assert_close, model
 from ops.nodes import Fixed, between, compare, integers, normal, pick, run
+
+import wgrt
 
 SPECIAL = np.float32(
     [0, -0.0, 1, -1, 1e-20, -1e-20, 1e-4, 0.3, -0.3, 20, -20, 80, -89, 1e20, -1e20, np.inf, -np.inf, np.nan]
@@ -161,3 +163,15 @@ def test_tf_idf(device, rng):
     for mode in ("TF", "IDF", "TFIDF"):
         x, weights = rng.integers(3, size=(3, 6)), [0.5, 2.0, 3.0, 4.0, 5.0]
         compare(device, "TfIdfVectorizer", x, mode=mode, weights=weights, **pool, **lengths)
+
+
+def test_the_phase_of_a_steady_frame_is_a_number_and_silence_stays_zero(device):
+    data = model(
+        "(float[2,40,1] x) => (float[2,?,11,2] y) { y = STFT(x, step, window) }",
+        step=np.array(5),
+        window=np.hanning(21)[:20].astype(np.float32),
+    )
+    signal = np.float32([0.37, 0])[:, None, None].repeat(40, 1)
+    steady, silent = wgrt.InferenceSession(data, providers=device).run(None, {"x": signal})[0]
+    assert np.isfinite(np.arctan(steady[..., 1] / steady[..., 0])).all()
+    assert not silent.any()
