@@ -6,6 +6,7 @@ from helpers import assert_close
 
 import wgrt
 from wgrt import compute
+from wgrt.kernels import radix
 
 AFFINE = np.dtype([("scale", "u4"), ("shift", "u4")])
 COMPOSE = compute.Operation("T(a.scale * b.scale, a.shift * b.scale + b.shift)", identity=(1, 0))
@@ -113,7 +114,7 @@ def test_histogram_of_64_bits(put_once):
 
 
 def test_sort(put):
-    for shape in [*((n,) for n in around(32, 1024, 2048, 4096, 5120, 8192)), (3, 5000), (0, 3)]:
+    for shape in [*((n,) for n in around(32, 256, 1024, 4096, 4608, 7680)), (3, 5000), (0, 3)]:
         x = bits("u4", *shape)
         same(compute.sort(put(x)), np.sort(x))
 
@@ -132,6 +133,18 @@ def test_only_the_chosen_bits_count(put_once, dtype, count):
     for x in bits(dtype, 30), bits(dtype, 4500):
         order = np.argsort(-(x & (2**count - 1)).astype("i8"), kind="stable")
         same(compute.sort(put_once(x), bits=count, descending=True), x[order])
+
+
+def test_descending_integers(put_once):
+    x = bits("i4", 3, 200)
+    same(compute.sort(put_once(x), descending=True), np.sort(x)[:, ::-1])
+
+
+def test_a_workgroup_moves_several_tiles(put, monkeypatch):
+    monkeypatch.setattr(radix, "MAX_PARTS", 2)
+    x = bits("u4", 20_001) >> 24
+    bound = compute.Routine(lambda x: compute.sort(x, bits=8), {"x": compute.Slot("u4", 20_001)}).bind(x=put(x))
+    same(bound.run(), np.sort(x))
 
 
 def test_sort_by_key_carries_structs(put):

@@ -24,30 +24,82 @@ SELECTION_TILE = 1024
 MAX_SELECTED = 384  # leaves room in half a tile for the keys that arrive between two sorts
 BUSY = 1024  # workgroups that fill a large GPU
 
+# A thread takes `2**depth` items into registers, and does `depth` stages of the network on them between two barriers.
 NETWORK = """
+#if bare
+struct Item { key: {{ key }} }
+fn item_of(key: {{ key }}, place: u32) -> Item { return Item(key); }
+fn precedes(a: Item, b: Item) -> bool { return {{ less }}; }
+#else
 struct Item { key: {{ key }}, place: u32 }
-const NOWHERE = 0xffffffffu;
-const LAST = Item({{ key }}(0xffffffffu), NOWHERE);
-var<workgroup> keys: array<{{ key }}, {{ tile }}>;
 var<workgroup> places: array<u32, {{ tile }}>;
-
-fn item_at(i: u32) -> Item { return Item(keys[i], places[i]); }
-fn set_item(i: u32, item: Item) { keys[i] = item.key; places[i] = item.place; }
+fn item_of(key: {{ key }}, place: u32) -> Item { return Item(key, place); }
 fn precedes(a: Item, b: Item) -> bool { return select({{ less }}, (a.place < b.place), all(a.key == b.key)); }
+#endif
+var<workgroup> keys: array<{{ key }}, {{ tile }}>;
+const NOWHERE = 0xffffffffu;
+fn last_item() -> Item { return item_of({{ key }}(0xffffffffu), NOWHERE); }
 
-// Sorts each {{ span }} items of the tile.
+// Spreads the items of neighbouring threads over the banks. It is linear: cell(i ^ j) is cell(i) ^ cell(j).
+fn cell(i: u32) -> u32 { return i ^ ((i >> {{ depth }}u) & 31u); }
+fn take(at: u32) -> Item { return Item(keys[at]{{ "" if bare else ", places[at]" }}); }
+fn give(at: u32, item: Item) { keys[at] = item.key;{{ "" if bare else " places[at] = item.place;" }} }
+fn item_at(i: u32) -> Item { return take(cell(i)); }
+fn set_item(i: u32, item: Item) { give(cell(i), item); }
+
+fn exchange(a: ptr<function, Item>, b: ptr<function, Item>) {
+  let x = *a;
+  let y = *b;
+#if bare
+  *a = Item(min(x.key, y.key));
+  *b = Item(max(x.key, y.key));
+#else
+  let swap = precedes(y, x);
+  *a = Item(select(x.key, y.key, swap), select(x.place, y.place, swap));
+  *b = Item(select(y.key, x.key, swap), select(y.place, x.place, swap));
+#endif
+}
+
+#set count = 2**depth
+#macro stage(gap, mirrored)
+#for j in range(count) if j // gap % 2 == 0
+  exchange(&v{{ j }}, &v{{ j - j % gap * 2 + 2 * gap - 1 if mirrored else j + gap }});
+#endfor
+#endmacro
+#for kind in ("first", "mirrored", "further")
+// A thread's items are those whose places differ in the bits from `low` up.
+fn {{ kind }}_stages(t: u32, low: u32, stages: u32) {
+  let below = (1u << low) - 1u;
+  let at0 = cell(((t & ~below) << {{ depth }}u) | (t & below));
+#for bit in range(depth)
+  let step{{ bit }} = cell(({{ 2**bit }}u << low){{ " | below" if kind == "mirrored" and loop.last else "" }});
+#for j in range(2**bit)
+  let at{{ 2**bit + j }} = at{{ j }} ^ step{{ bit }};
+#endfor
+#endfor
+  workgroupBarrier();
+#for j in range(count)
+  var v{{ j }} = take(at{{ j }});
+#endfor
+#for top in (range(depth) if kind == "first" else [depth - 1])
+#for bit in range(top, -1, -1)
+  {{ "if (stages > %du) " % bit if kind == "further" else "" }}{
+{{ stage(2**bit, bit == top and kind != "further") }}  }
+#endfor
+#endfor
+#for j in range(count)
+  give(at{{ j }}, v{{ j }});
+#endfor
+}
+
+#endfor
+// Sorts each {{ span }} items of the tile. A merge first pairs each item with its mirror image, so every run ascends.
 fn sort_tile(t: u32) {
-  for (var size = 2u; size <= {{ span }}u; size *= 2u) {
-    for (var gap = size / 2u; gap > 0u; gap /= 2u) {
-      // A merge starts by pairing each item with its mirror image, so that every run ascends.
-      let partner = select(gap, size - 1u, 2u * gap == size);
-      workgroupBarrier();
-      for (var pair = t; pair < {{ tile // 2 }}u; pair += {{ threads }}u) {
-        let low = 2u * pair - (pair & (gap - 1u));
-        let a = item_at(low);
-        let b = item_at(low ^ partner);
-        if (precedes(b, a)) { set_item(low, b); set_item(low ^ partner, a); }
-      }
+  first_stages(t, 0u, {{ depth }}u);
+  for (var low = 1u; ({{ count }}u << low) <= {{ span }}u; low++) {
+    mirrored_stages(t, low, {{ depth }}u);
+    for (var left = low; left > 0u; left -= min(left, {{ depth }}u)) {
+      further_stages(t, left - min(left, {{ depth }}u), left);
     }
   }
   workgroupBarrier();
@@ -55,19 +107,21 @@ fn sort_tile(t: u32) {
 """
 
 WHOLE_ROWS = """
-for (var i = t; i < {{ tile }}u; i += {{ threads }}u) {
-  let row = group * {{ tile // span }}u + i / {{ span }}u;
-  let place = i % {{ span }}u;
-  var item = LAST;
-  if (row < {{ size(rows) }} && place < {{ size(length) }}) { item = Item(key_at(row, place), place); }
-  set_item(i, item);
-}
+#for k in range(0, tile, threads)
+let row{{ k }} = group * {{ tile // span }}u + (t + {{ k }}u) / {{ span }}u;
+let place{{ k }} = (t + {{ k }}u) % {{ span }}u;
+let key{{ k }} = key_at(min(row{{ k }}, {{ size(rows - 1) }}), min(place{{ k }}, {{ size(length - 1) }}));
+#endfor
+#for k in range(0, tile, threads)
+var item{{ k }} = item_of(key{{ k }}, place{{ k }});
+if (place{{ k }} >= {{ size(length) }}) { item{{ k }} = last_item(); }
+set_item(t + {{ k }}u, item{{ k }});
+#endfor
 sort_tile(t);
 for (var i = t; i < {{ tile }}u; i += {{ threads }}u) {
   let row = group * {{ tile // span }}u + i / {{ span }}u;
-  if (row < {{ size(rows) }} && i % {{ span }}u < {{ size(count) }}) {
-    store(row, i % {{ span }}u, {{ "load(row, places[i])" if keys_wanted else "i32(places[i])" }});
-  }
+  let item = item_at(i);
+  if (row < {{ size(rows) }} && i % {{ span }}u < {{ size(count) }}) { store(row, i % {{ span }}u, {{ stored }}); }
 }
 """
 
@@ -78,7 +132,7 @@ var<workgroup> agreed: u32;
 let row = group / {{ size(parts) }};
 let part = group % {{ size(parts) }};
 let end = min((part + 1u) * {{ size(piece) }}, {{ size(length) }});
-var bar = LAST;
+var bar = last_item();
 if (t == 0u) { atomicStore(&filled, 0u); }
 workgroupBarrier();
 for (var start = part * {{ size(piece) }}; start < end; start += {{ tile // 2 }}u) {
@@ -96,39 +150,47 @@ for (var start = part * {{ size(piece) }}; start < end; start += {{ tile // 2 }}
   if (t == 0u) { agreed = atomicLoad(&filled); }
   let held = workgroupUniformLoad(&agreed);
   if (held > {{ tile // 2 }}u || start + {{ tile // 2 }}u >= end) {
-    for (var i = held + t; i < {{ tile }}u; i += {{ threads }}u) { set_item(i, LAST); }
+    for (var i = held + t; i < {{ tile }}u; i += {{ threads }}u) { set_item(i, last_item()); }
     if (t == 0u) { atomicStore(&filled, {{ size(count) }}); }
     sort_tile(t);
     bar = item_at({{ size(count - 1) }});
   }
 }
 for (var i = t; i < {{ size(count) }}; i += {{ threads }}u) {
-  store(row, part * {{ size(count) }} + i, i32(places[i]));
+  store(row, part * {{ size(count) }} + i, i32(item_at(i).place));
 }
 """
 
 
+def _is_bare(node: ArgSort) -> bool:
+    """Whether equal keys cannot be told apart, so that items need no places."""
+    return isinstance(node, Sort) and node.bits is None and not dtypes.is_float(node.dtype)
+
+
 def longest_row(node: ArgSort, caps: Capabilities) -> int:
-    fit = caps.workgroup_bytes // (key_type(node).itemsize + 4)
+    fit = caps.workgroup_bytes // (key_type(node).itemsize + 4 * (not _is_bare(node)))
     return min(4096, 1 << (fit.bit_length() - 1))
 
 
-def _define_network(shader: ElementShader, node: ArgSort, tile: int, span: int, threads: int) -> None:
-    key = key_type(node)
+def _define_network(shader: ElementShader, node: ArgSort, tile: int, span: int) -> None:
+    key, depth = key_type(node), (tile // THREADS).bit_length() - 1
     less = operations.apply("less", ["a.key", "b.key"], key, dtypes.BOOL)
     define_key(shader, node)
-    shader.functions.append(render(NETWORK, key=types.name(key), less=less, tile=tile, span=span, threads=threads))
+    holes = {"less": less, "tile": tile, "span": span, "depth": depth, "bare": _is_bare(node)}
+    shader.functions.append(render(NETWORK, key=types.name(key), **holes))
 
 
 def whole_rows(kernel: Kernel, node: ArgSort, target: Target, span: int) -> list[Launch]:
     """`span` is a power of two that no row exceeds. Short rows share a workgroup."""
-    (rows, length), tile = node.args[0].shape, max(span, 2 * THREADS)
-    shader, threads = ElementShader(target, kernel.inputs), min(max(THREADS, tile // 4), target.caps.workgroup_threads)
-    _define_network(shader, node, tile, span, threads)
+    (rows, length), span = node.args[0].shape, max(span, 2)
+    shader, tile = ElementShader(target, kernel.inputs), max(span, 2 * THREADS)
+    _define_network(shader, node, tile, span)
     shader.store("store", kernel.output)
-    holes = {"tile": tile, "span": span, "rows": rows, "length": length, "count": node.shape[1]}
-    holes["keys_wanted"] = isinstance(node, Sort)
-    return [shader.launch(f"sort {span}", WHOLE_ROWS, sym.ceildiv(rows, tile // span), threads, **holes)]
+    stored = "load(row, item.place)" if isinstance(node, Sort) else "i32(item.place)"
+    if _is_bare(node):  # making a key flips some bits, so making it again undoes that
+        stored = "{0}(key_of({0}(item.key)))".format(types.name(node.dtype))
+    holes = {"tile": tile, "span": span, "rows": rows, "length": length, "count": node.shape[1], "stored": stored}
+    return [shader.launch(f"sort {span}", WHOLE_ROWS, sym.ceildiv(rows, tile // span), THREADS, **holes)]
 
 
 def selection(kernel: Kernel, node: ArgSort, target: Target) -> list[Launch]:
@@ -138,7 +200,7 @@ def selection(kernel: Kernel, node: ArgSort, target: Target) -> list[Launch]:
     def write(result: Node, piece: Dim, parts: Dim = 1, candidates: Node | None = None) -> Launch:
         own = [tensor for tensor in (result, candidates) if tensor is not None and tensor is not kernel.output]
         shader = ElementShader(target, {*kernel.inputs, *own}, small=own)
-        _define_network(shader, node, SELECTION_TILE, SELECTION_TILE, THREADS)
+        _define_network(shader, node, SELECTION_TILE, SELECTION_TILE)
         shader.store("store", result)
         if candidates is not None:
             shader.load("candidate", candidates)

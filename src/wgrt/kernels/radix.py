@@ -22,9 +22,10 @@ from wgrt.wgsl import types
 from wgrt.wgsl.shader import Launch, Target
 
 DIGITS = THREADS  # so that each thread keeps the books of one digit
-MAX_PARTS = 1024
+MAX_PARTS = 2560
 MIN_LENGTH = 1024  # of a row that is sorted this way
-TILE_BYTES = 16384
+TILE_BYTES = 15 * 4 * THREADS  # a count of four bits reaches 15
+BOOKS_BYTES = 45 * THREADS  # of workgroup memory beside the tile
 
 _PART = """
 let row = group / {{ size(parts) }};
@@ -53,71 +54,87 @@ store(row, t * {{ size(parts) }} + part, 0u, atomicLoad(&counts[t]));
 """
 )
 
-# A tile is put in order in workgroup memory, so that items with one digit leave it side by side.
+# A tile is put in order in workgroup memory, so that items with one digit leave it side by side. That takes two stable
+# splits, each by half of the digit. A thread holds a run of neighbouring items, and counts their halves in a register.
 MOVE = (
     """
-var<workgroup> holders: array<array<atomic<u32>, {{ threads }}>, {{ threads // 32 }}>;
-var<workgroup> before: array<u32, {{ threads }}>;  // for each digit
-var<workgroup> tile: array<{{ item }}, {{ rounds * threads }}>;
+var<workgroup> tile: array<{{ item }}, {{ run * threads }}>;
+// Row h has the threads' counts of the half h in its low 16 bits, and of h + 8 in its high ones.
+var<workgroup> counts: array<u32, {{ 8 * threads + threads // 4 }}>;
+var<workgroup> sums: array<u32, {{ 2 * threads }}>;
+var<workgroup> next: array<u32, {{ threads }}>;  // where the next item with each digit goes
 
-// Each thread sets its bit in a mask of those that hold its digit. The bits below its own are its rank among them.
-// `seen` counts the tile's items so far whose digit is `t`.
-fn rank(t: u32, digit: u32, present: bool, seen: ptr<function, u32>) -> u32 {
-  let bit = 1u << (t % 32u);
-  before[t] = *seen;
-  if (present) { atomicOr(&holders[t / 32u][digit], bit); }
+fn padded(i: u32) -> u32 { return i + i / 32u; }  // against bank conflicts
+
+// Replaces each count by the sum of those before it, the low ones coming before the high ones.
+fn scan_counts(t: u32) {
   workgroupBarrier();
-  var earlier = before[digit] + countOneBits(atomicLoad(&holders[t / 32u][digit]) & (bit - 1u));
-#for word in range(threads // 32)
-  if ({{ word }}u < t / 32u) { earlier += countOneBits(atomicLoad(&holders[{{ word }}][digit])); }
-  *seen += countOneBits(atomicLoad(&holders[{{ word }}][t]));
+#for k in range(8)
+  let count{{ k }} = counts[padded(8u * t) + {{ k }}u];
+#endfor
+  let own = count0 + count1 + count2 + count3 + count4 + count5 + count6 + count7;
+  var sum = own;
+  sums[t] = sum;
+#for span in (1, 4, 16, 64)
+  workgroupBarrier();
+#for k in (span, 2 * span, 3 * span)
+  if (t >= {{ k }}u) { sum += sums[{{ threads * (span in (4, 64)) }}u + t - {{ k }}u]; }
+#endfor
+  sums[{{ threads * (span in (1, 16)) }}u + t] = sum;
 #endfor
   workgroupBarrier();
-  atomicAnd(&holders[t / 32u][digit], ~bit);
-  return earlier;
+  sum += (sums[{{ threads - 1 }}] << 16u) - own;
+#for k in range(8)
+  counts[padded(8u * t) + {{ k }}u] = sum;
+  sum += count{{ k }};
+#endfor
+  workgroupBarrier();
 }
 
-fn sum_before(t: u32, own: u32) -> u32 {
-  var sum = own;
-  for (var span = 1u; span < {{ threads }}u; span *= 4u) {
-    before[t] = sum;
-    workgroupBarrier();
-#for k in (1, 2, 3)
-    if (t >= {{ k }}u * span) { sum += before[t - {{ k }}u * span]; }
+// What lies past the first `held` items of the tile stays there.
+fn split(t: u32, shift: u32, held: u32) {
+  var seen = vec2u();  // sixteen counts of four bits
+#for k in range(run)
+  let item{{ k }} = tile[t * {{ run }}u + {{ k }}u];
+  let half{{ k }} = select(15u, (digit_of(item{{ k }}) >> shift) & 15u, t * {{ run }}u + {{ k }}u < held);
+  let rank{{ k }} = (select(seen.x, seen.y, half{{ k }} >= 8u) >> (half{{ k }} % 8u * 4u)) & 15u;
+  seen += select(vec2u(1u, 0u), vec2u(0u, 1u), half{{ k }} >= 8u) << vec2u(half{{ k }} % 8u * 4u);
 #endfor
-    workgroupBarrier();
-  }
-  return sum - own;
+#for h in range(8)
+  counts[padded({{ h * threads }}u + t)] = ((seen.x >> {{ 4 * h }}u) & 15u) | (((seen.y >> {{ 4 * h }}u) & 15u) << 16u);
+#endfor
+  scan_counts(t);
+#for k in range(run)
+  let before{{ k }} = counts[half{{ k }} % 8u * {{ threads + threads // 32 }}u + padded(t)] >> (half{{ k }} / 8u * 16u);
+  tile[(before{{ k }} & 0xffffu) + rank{{ k }}] = item{{ k }};
+#endfor
+  workgroupBarrier();
 }
 ---"""
     + _PART
     + """let own = t * {{ size(parts) }} + part;
-var goes = select(running(row, max(own, 1u) - 1u, 0u), 0u, own == 0u);  // where the next item with the digit `t` does
-for (var word = 0u; word < {{ threads // 32 }}u; word++) { atomicStore(&holders[word][t], 0u); }
-for (var start = begin; start < end; start += {{ rounds * threads }}u) {
-#for k in range(0, rounds * threads, threads)
-  let item{{ k }} = item_at(row, min(start + t + {{ k }}u, end - 1u));
-#endfor
-  var seen = 0u;
-  workgroupBarrier();
-#for k in range(0, rounds * threads, threads)
-  let rank{{ k }} = rank(t, digit_of(item{{ k }}), start + t + {{ k }}u < end, &seen);
-#endfor
-  let first = sum_before(t, seen);
-  before[t] = first;
-  workgroupBarrier();
-#for k in range(0, rounds * threads, threads)
-  if (start + t + {{ k }}u < end) { tile[before[digit_of(item{{ k }})] + rank{{ k }}] = item{{ k }}; }
+next[t] = select(running(row, max(own, 1u) - 1u, 0u), 0u, own == 0u);
+for (var start = begin; start < end; start += {{ run * threads }}u) {
+  let held = min({{ run * threads }}u, end - start);
+#for k in range(0, run * threads, threads)
+  tile[t + {{ k }}u] = item_at(row, min(start + t + {{ k }}u, end - 1u));
 #endfor
   workgroupBarrier();
-  before[t] = goes - first;
-  goes += seen;
-  workgroupBarrier();
-  for (var i = t; i < min({{ rounds * threads }}u, end - start); i += {{ threads }}u) {
-    let item = tile[i];
-    let to = before[digit_of(item)] + i;
-    if (to < {{ size(kept) }}) { store(row, to, {{ stored }}); }
+  for (var shift = 0u; shift < 8u; shift += 4u) { split(t, shift, held); }
+  // The first item with a digit says how far all of them move, and the last says where the next one goes.
+  for (var i = t; i < held; i += {{ threads }}u) {
+    let digit = digit_of(tile[i]);
+    if (i == 0u || digit != digit_of(tile[max(i, 1u) - 1u])) { sums[digit] = next[digit] - i; }
   }
+  workgroupBarrier();
+  for (var i = t; i < held; i += {{ threads }}u) {
+    let item = tile[i];
+    let digit = digit_of(item);
+    let to = sums[digit] + i;
+    if (to < {{ size(kept) }}) { store(row, to, {{ stored }}); }
+    if (i == held - 1u || digit != digit_of(tile[min(i + 1u, held - 1u)])) { next[digit] = to + 1u; }
+  }
+  workgroupBarrier();
 }
 """
 )
@@ -127,9 +144,9 @@ def launches(kernel: Kernel, node: ArgSort, target: Target) -> list[Launch]:
     rows, length = node.args[0].shape
     keys_wanted = isinstance(node, Sort)
     item = node.dtype if keys_wanted else U64
-    room = (target.caps.workgroup_bytes - 4 * DIGITS * (THREADS // 32 + 1)) // (THREADS * item.itemsize)
-    rounds = min(room, TILE_BYTES // (THREADS * item.itemsize))
-    piece = sym.maximum(sym.ceildiv(length, MAX_PARTS * rounds * THREADS), 1) * rounds * THREADS
+    room = min(target.caps.workgroup_bytes - BOOKS_BYTES, TILE_BYTES)
+    run = (room // (THREADS * item.itemsize) - 1) | 1  # items in a thread: odd, to avoid bank conflicts
+    piece = sym.maximum(sym.ceildiv(length, MAX_PARTS * run * THREADS), 1) * run * THREADS
     parts = sym.maximum(sym.ceildiv(length, piece), 1)
     items, spare = (scratch("items", (rows, length), item) for _ in range(2))
     # The same as `rows` whenever these launches run. Many short rows must not ask for counts that no buffer holds.
@@ -137,7 +154,7 @@ def launches(kernel: Kernel, node: ArgSort, target: Target) -> list[Launch]:
     counts = scratch("counts", (long_rows, DIGITS * parts, 1), dtypes.U32)
     running = Scan(counts.shape, dtypes.U32, (counts,), "add")
     scanning, stored = scan.launches(group(running, {counts}), target), {*kernel.inputs, items, spare, counts, running}
-    holes: dict[str, Any] = {"length": length, "piece": piece, "parts": parts, "rounds": rounds}
+    holes: dict[str, Any] = {"length": length, "piece": piece, "parts": parts, "run": run}
 
     def shader(result: Node, shift: int) -> ElementShader:
         made = ElementShader(target, stored)
