@@ -81,6 +81,32 @@ def test_atomics_and_workgroup_memory(put):
     assert_array_equal(kernel(x=ramp(130, dtype="i4"), y=put(np.zeros(2, "i4"))), [sum(range(130)), 2])
 
 
+def test_tables_and_arrays_of_structs(put):
+    body = """
+        var pairs = array<Pair, 2>(Pair(vec2f(1, 2), 3), Pair());
+        for (var k = 0; x > f32(k); k++) { y += weights[k] * pairs[k].x.y; }
+    """
+    uses = ["struct Pair { x: vec2f, status: i32 }", "var<private> weights: array<f32, 2> = array<f32, 2>(5, 7);"]
+    assert_array_equal(Kernel(body, inputs=X, outputs=Y, uses=uses)(x=put(ramp(3))), [0, 10, 10])
+
+
+def test_a_tensor_larger_than_a_binding(device):
+    length = context_of(device).caps.binding_bytes // 4 + 5
+    for body in "y[size(y) - 1] += 3; y[0] += y[size(y) - 1];", "y[0] = 3; atomicAdd(&y[size(y) - 1], 3);":
+        y = np.asarray(
+            Kernel(body, outputs={"y": "i4"})(y=compute.zeros(length, "i4", device[0][1]["device_id"]), grid=1)
+        )
+        assert (y[0], y[-1], y.sum()) == (3, 3, 6)
+
+
+def test_a_repeated_call_with_a_limit_touches_no_other_tensor(put):
+    kernel, y, limit = Kernel("y += 1;", outputs=Y), put(np.zeros(3, "f4")), put(np.uint32(2))
+    kernel(y=y, limit=limit)
+    others = [put(ramp(4)) for _ in range(20)]
+    assert_array_equal(kernel(y=y, limit=limit), [2, 2, 0])
+    assert_array_equal([*map(np.asarray, others)], [ramp(4)] * 20)
+
+
 def test_snippets_bring_what_they_use_once(put):
     twice = Snippet("fn twice(x: f32) -> f32 { return 2 * x; }")
     four = Snippet("fn four(x: f32) -> f32 { return twice(twice(x)); }", uses=[twice])
@@ -141,6 +167,8 @@ def test_no_index_leaves_its_tensor_or_array(put):
         ("var v = vec4f(); v[i] = 1;", "cannot be checked"),
         ("var a: array<f32, 99>; { var a = vec2f(); a[i] = 1; }", "only be used with an index"),
         ("var a: array<f32, 99>; { var a: array<f32, 1>; }", "is taken"),
+        ("var a = array<vec2f, 99>()[0]; a[i] = 1;", "cannot be checked"),
+        ("var a: array<Unknown, 2>;", "cannot hold 'Unknown'"),
         ("var a: array<array<f32, 2>, 2>;", "literal length"),
         ("var a: array<mat4x4f, 60000>;", "16,384 bytes"),
         ("@group(0) var a: f32;", "'@' cannot be used"),
@@ -163,13 +191,15 @@ def test_too_much_workgroup_memory_is_refused(put):
         kernel(y=put(ramp(3)))
 
 
-def test_a_compile_error_points_at_the_line_in_python(put):
-    body = """
+@pytest.mark.parametrize(("term", "complaint"), [("missing", "missing"), ("1u", "(u32|Uint)")])
+def test_a_compile_error_points_at_the_line_in_python(put, term, complaint):
+    body = f"""
         let a = x;
-        y = a + missing;
+        y = a + {term};
+        return;
     """
-    line = inspect.currentframe().f_lineno - 2
-    with pytest.raises(compute.CompileError, match=rf'test_kernels.py", line {line}\n +y = a \+ missing;\n.*missing'):
+    line = inspect.currentframe().f_lineno - 3
+    with pytest.raises(compute.CompileError, match=rf'kernels.py", line {line}\n +y = a \+ {term};\n.*{complaint}'):
         Kernel(body, inputs=X, outputs=Y)(x=put(ramp(3)))
 
 

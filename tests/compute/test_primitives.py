@@ -192,6 +192,14 @@ def test_more_workgroups_than_one_dimension_holds(put_once):
     same(compute.histogram(put_once(rows), 3), (rows == np.arange(3)).astype("u4"))
 
 
+def test_more_rows_than_one_dimension_of_workgroups_takes(put_once):
+    x = bits("u1", PAST_A_DISPATCH, 2)
+    both = compute.Routine(lambda x: (compute.scan(x), compute.sort(x)), {"x": compute.Slot("u1", "rows", 2)})
+    totals, ordered = both.bind(x=put_once(x)).run()
+    same(totals, np.stack([x[:, 0], x[:, 0] + x[:, 1]], 1))
+    same(ordered, np.stack([np.minimum(*x.T), np.maximum(*x.T)], 1))
+
+
 def test_arrays_give_arrays():
     got = compute.sort([3, 1, 2])
     assert type(got) is np.ndarray and got.tolist() == [1, 2, 3]
@@ -213,6 +221,7 @@ def test_arrays_give_arrays():
         (lambda x: compute.merge(x, np.int32([1])), "'b' has type int32"),
         (lambda x: compute.compact(x, [True]), r"'keep' has shape \[1\], but 'x' has \[3\]"),
         (lambda x: compute.reduce(x, compute.Operation("a + b", (1, 2))), "'identity'"),
+        (lambda x: compute.reduce(x, compute.Operation("a +", 0)), r"line \d+\n +a \+\n"),
         (lambda x: compute.reduce(x, compute.Operation("a + tile[0]", 0)), r"a \+ tile\[0\]"),
     ],
 )

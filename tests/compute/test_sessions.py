@@ -62,6 +62,30 @@ def test_an_operator_of_kernels_and_primitives(both_drivers):
         assert_array_equal(low, ordered[:, 0])
 
 
+@pytest.mark.usefixtures("checked_accesses")
+def test_no_primitive_leaves_its_tensors(device):
+    larger, by_size = compute.Operation("max(a, b)", identity=-99), compute.Order("abs(a) < abs(b)")
+
+    def everything(x):
+        ordered = compute.sort(x)
+        return (
+            compute.merge(ordered, ordered),
+            compute.sort(x, by_size),
+            compute.scan(x, op=larger),
+            compute.reduce(x, larger),
+            compute.compact(x, x > 0)[1],
+            compute.histogram(x, 7).cast(x.dtype),
+        )
+
+    outputs = "int32[2,?] a, int32[2,N] b, int32[2,N] c, int32[2] d, int32[2] e, int32[2,7] f"
+    session = custom(f"(int32[2,N] x) => ({outputs}) {{ a, b, c, d, e, f = my.All(x) }}", device, All=everything)
+    x = np.random.default_rng(0).integers(-9, 9, (2, 5121), "i4")
+    by_abs, counts = np.argsort(abs(x), kind="stable"), (x[..., None] == np.arange(7)).sum(1)
+    wanted = np.sort(x).repeat(2, 1), np.take_along_axis(x, by_abs, 1), np.maximum.accumulate(x, 1), x.max(1)
+    for got, want in zip(session.run(None, {"x": x}), (*wanted, (x > 0).sum(1), counts), strict=True):
+        assert_array_equal(got, want)
+
+
 def test_an_operator_belongs_to_its_options(device):
     graph = "(float[2] x) => (float[2] y) { y = my.Twice(x) }"
     twice = compute.Kernel("y = 2 * x;", inputs={"x": "i4"}, outputs={"y": "i4"})

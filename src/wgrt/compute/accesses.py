@@ -38,14 +38,14 @@ def rewrite(source: Source, tensors: Collection[str], outputs: Collection[str]) 
             continue
         use, last = uses[name], _offset(source, k, uses[name])
         operation = at(k - 3).removeprefix("atomic")
-        starts_statement = k == source.start or at(k - 1) in ";{}"
+        around = [at(j) for j in range(source.start, k) if tokens[j].partner > k]
+        starts_statement = k == source.start or (at(k - 1) in ";{}" and "(" not in around)
         if operation in _ATOMICS and at(k - 2) + at(k - 1) == "(&":
             tokens[k - 3].written, tokens[k - 1].written = f"wgrt_{name}_{operation}", ""
             use.atomics.add(operation)
         elif starts_statement:
             _assignment(source, k, last, use)
-            nested = any(tokens[j].partner > k for j in body[: k - source.start])
-            use.fills |= last == k and at(k + 1) == "=" and not nested and not returns
+            use.fills |= last == k and at(k + 1) == "=" and not around and not returns
         else:
             _wrap(source, k, last, f"wgrt_{name}_get(", ")")
             use.reads = True

@@ -90,7 +90,8 @@ class Kernel:
         with LOCK:
             self._last = None
             results, player = self._run(arguments, dims)
-            if key is not None and all(name in arguments for name in self._outputs):
+            # A call can be repeated as it is only if the caller holds all its buffers.
+            if key is not None and "limit" not in arguments and all(name in arguments for name in self._outputs):
                 self._last = key, player
         return results
 

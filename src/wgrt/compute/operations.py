@@ -26,9 +26,12 @@ class _Function:
         source = Source(self._body, ("a", "b", "T"), hidden=(*_TEMPLATES, *_ACCESSORS))
         if source.workgroup_bytes:
             raise source.error(0, "An operation or an order cannot use workgroup memory.")
+        tokens = source.tokens[source.start :]
+        if not tokens:
+            raise source.lines[-1].error("An operation or an order cannot be empty.")
+        if all(token.text != "return" for token in tokens):
+            tokens[0].space, tokens[-1].after = "return ", ";"
         declarations, body = source.finish([], {"T": kind})
-        is_expression = all(token.text != "return" for token in source.tokens[source.start :])
-        body = f"return {body};\n" if is_expression else body
         return f"{declarations}\nfn {name}(a: T, b: T) -> {result} {{\n{body}}}"
 
 

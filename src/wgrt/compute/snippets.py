@@ -88,8 +88,8 @@ class Snippet:
 def blame(message: str, lines: Iterable[Line]) -> CompileError | None:
     """A driver's complaint as an error at the user's line, if it shows one."""
     by_marker = {line.marker: line for line in lines}
-    for marker in re.findall(r"// [\w.]*:\d+", message):
-        if marker in by_marker:
-            complaint = re.search(r"(?:\berror: |^\s+= )(.+)", message, re.MULTILINE)
-            return by_marker[marker].error(re.sub(r"\buser_", "", complaint[1] if complaint else message))
-    return None
+    # naga may show a whole function, and underlines the causes of a fault before the fault.
+    underlined = re.findall(r"(// [\w.]*:\d+)\n[ │]*[\^-]", message)
+    line = next((by_marker[marker] for marker in reversed(underlined) if marker in by_marker), None)
+    complaints = re.findall(r"(?:\berror: |^ += (?!note))(.+)", message, re.MULTILINE) or [message]
+    return line.error(re.sub(r"\buser_", "", complaints[-1])) if line else None

@@ -30,6 +30,7 @@ class Token:
     space: str  # before it
     row: int  # in `Source.lines`
     written: str  # what the shader gets in its place
+    after: str = ""
     partner: int = -1  # of a bracket
 
 
@@ -109,12 +110,13 @@ class Source:
             if not (array := _ARRAY.match(self._text(k, k + 10))):
                 raise self.error(k, "Write an array as array<type, length>, with a literal length and no array inside.")
             declared = _DECLARED.search(self._text(k - 6, k))
-            nbytes = int(array[2]) * self._bytes(array[1] or "u32")
+            nbytes = int(array[2]) * self._bytes(array[1] or "u32", k)
             if declared and declared[1] == "workgroup":
                 self.workgroup_bytes += nbytes + -nbytes % 16
             elif (private_bytes := private_bytes + nbytes) > MAX_PRIVATE_BYTES:
                 raise self.error(k, f"The arrays of a thread may take {MAX_PRIVATE_BYTES:,} bytes in all.")
-            if declared:
+            after = k + len(array[0].split())
+            if declared and self.at(self.tokens[after].partner + 1 if self.at(after) == "(" else after) in ";=":
                 if declared[2] in given or lengths.setdefault(declared[2], int(array[2])) != int(array[2]):
                     raise self.error(k, f"The name {declared[2]!r} is taken. Give this array another.")
                 declarations.add(k - 2)
@@ -123,20 +125,20 @@ class Source:
                 raise self.error(k, f"{token.text!r} names an array, so it can only be used with an index.")
         return lengths
 
-    def _bytes(self, kind: str) -> int:
-        """At most how large a value of the type is."""
+    def _bytes(self, kind: str, k: int, nested: bool = False) -> int:
+        """At most how large an element of the array at `k` is."""
         if kind in self.types:
             return self.types[kind].nbytes + -self.types[kind].nbytes % self.types[kind].alignment
-        if built_in := re.fullmatch(r"[fiu]32|bool|vec(\d)[fiu]?|mat(\d)x(\d)f?", kind):
-            return {None: 4, "2": 8}.get(built_in[1] or built_in[3], 16) * int(built_in[2] or 1)
-        for k, token in enumerate(self.tokens):
-            if token.text == "struct" and self.at(k + 1) == kind and self.at(k + 2) == "{":
-                members = [self.at(j + 1) for j in range(k, self.tokens[k + 2].partner) if self.at(j) == ":"]
-                if not any(
-                    re.search(rf"\b(struct|alias) {name}\b", self._text(0, len(self.tokens))) for name in members
-                ):
-                    return len(members) * max(map(self._bytes, members), default=4)
-        return 64
+        for j, token in enumerate(self.tokens):
+            if token.text in ("struct", "alias") and self.at(j + 1) == kind:
+                if nested or self.at(j + 2) != "{":
+                    break
+                members = [self.at(m + 1) for m in range(j, self.tokens[j + 2].partner) if self.at(m) == ":"]
+                return len(members) * max((self._bytes(member, k, nested=True) for member in members), default=4)
+        else:
+            if built_in := re.fullmatch(r"[fiu]32|bool|atomic|vec(\d)[fiu]?|mat(\d)x(\d)f?", kind):
+                return {None: 4, "2": 8}.get(built_in[1] or built_in[3], 16) * int(built_in[2] or 1)
+        raise self.error(k, f"An array cannot hold {kind!r}: only numbers, vectors, matrices and structs of those.")
 
     def finish(self, types: Iterable[Element], aliases: Mapping[str, Element] | None = None) -> tuple[str, str]:
         """The declarations, with those of the `types` too, and the body."""
@@ -156,7 +158,7 @@ class Source:
                 )
         rows = [""] * len(self.lines)
         for token in self.tokens:
-            rows[token.row] += token.space + token.written
+            rows[token.row] += token.space + token.written + token.after
         rows = [f"{row}  {line.marker}\n" if row else "" for row, line in zip(rows, self.lines)]
         named = {f"user_{name}": kind for name, kind in self.types.items()} | dict(aliases or {})
         head = [*dict.fromkeys(text for kind in (*types, *named.values()) for text in kind.declarations)]

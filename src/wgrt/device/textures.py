@@ -63,7 +63,7 @@ class DeviceTexture(DeviceTensor):
         shape = tuple(map(int, shape))
         usage = "COPY_SRC|COPY_DST|TEXTURE_BINDING" + "|STORAGE_BINDING" * can_write(context, format)
         with context.working():
-            view = _View(context.device.create_texture(size=(*shape[::-1], 1), format=format, usage=usage))
+            view: Any = _View(context.device.create_texture(size=(*shape[::-1], 1), format=format, usage=usage))
         return DeviceTexture(context, view, dtype, shape)
 
     def _region(self) -> tuple[dict[str, Any], dict[str, int], tuple[int, ...]]:
