@@ -82,7 +82,7 @@ def test_a_path_that_is_not_a_file(tmp_path, device):
         ("y = Add(x, z) z = Neg(y)", "cycle"),
         ("y = Transpose<perm = [0, 0]>(x)", "Transpose node 'y'.*permutation"),
         ("y = Softmax<axis = 2>(x)", "Softmax node 'y'.*axis 2"),
-        ("y = Softmax<axis = 0.5>(x)", "Softmax node 'y'.*axis must be INT"),
+        ("y = Softmax<axis = 0.5>(x)", "Softmax node 'y'.*axis must have the type int"),
         ("y = MatMul(x, x)", r"MatMul node 'y'.*\[2, 3\] and \[2, 3\]"),
         ("y = MatMul(x)", "MatMul node 'y' has the wrong inputs"),
     ],
