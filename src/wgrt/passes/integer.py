@@ -43,12 +43,17 @@ def _offset(node: Node) -> Node | None:
         return None
     if node.op == "cast" and node.args[0].dtype in _MIDDLES:
         return build.full(node.shape, _MIDDLES[node.args[0].dtype], dtypes.I32)
-    if node.op == "sub" and isinstance(first := node.args[0], graph.Map) and first.op == "cast":
+    if node.op == "sub" and isinstance(first := _source(node.args[0]), graph.Map) and first.op == "cast":
         middle, zero = _MIDDLES.get(first.args[0].dtype), node.args[1]
         if middle is not None and isinstance(zero, graph.View) and _holds(zero.args[0], first.args[0].dtype):
             source = zero.args[0]
             return views.like(zero, [build.elementwise("sub", [build.full(source.shape, middle, dtypes.I32), source])])
     return _offset(node.args[0]) if node.op == "copy" else None
+
+
+def _source(node: Node) -> Node:
+    """The tensor that all of the node's values come from."""
+    return node.args[0] if isinstance(node, graph.View) and not node.bounds else node
 
 
 def _holds(zero: Node, dtype: np.dtype) -> bool:
