@@ -13,7 +13,7 @@ from wgrt.frontend.ops.attention import join_heads, only, rotate, scores_of, spl
 from wgrt.frontend.ops.indexing import gather
 from wgrt.frontend.registry import MICROSOFT, one_of, op, require
 from wgrt.frontend.value import Value, concat, constant, iota, matmul, positions, where, with_dim
-from wgrt.ir import dtypes, graph, guards, views
+from wgrt.ir import dtypes, fold, graph, guards, views
 from wgrt.ir import symbolic as sym
 from wgrt.ir.evaluate import evaluate
 from wgrt.ir.guards import ShapeError, pin, show
@@ -120,10 +120,21 @@ def gather_block_quantised(
     )
 
 
-def _appended(past: Value | None, new: Value, start: Value, length: Dim) -> Value:
+def _starts(last_places: Value, room: Dim, count: Dim, length: Dim) -> Value | None:
+    """Where each row's new tokens begin. None if the shapes already show that they follow the whole past."""
+    known = fold.elements(last_places.node)
+    if known is not None and length == room + count and all(place == length - 1 for place in known.flat):
+        return None
+    # Unlike an index, a last place may not count from the end.
+    return (where(last_places < 0, length, last_places).checked_index(length) + 1 - count).maximum(0)
+
+
+def _appended(past: Value | None, new: Value, start: Value | None, length: Dim) -> Value:
     """A cache of `length` places with `new` written from each row's `start` on."""
     batch, heads, count, head = new.shape
     both = new if past is None or past.size == 0 else concat([past.expand(batch, heads, past.shape[2], head), new], 2)
+    if start is None:
+        return both
     shape, room = with_dim(new.shape, 2, length), both.shape[2] - count
     own = [iota(shape, k) for k in range(4)]
     place = iota((length, 1), 0)
@@ -184,9 +195,8 @@ def group_query_attention(
     # The cache is either just the past, or a buffer with room to spare, which keeps its length.
     room = 0 if past_key is None else past_key.shape[2]
     length = guards.extent(sym.maximum(room, seen))
-    ends = last_places.reshape(batch, 1, 1, 1).checked_index(length) + 1
-    start = (ends - count).maximum(0)
-    own_place = iota((count, 1), 0) + start
+    start = _starts(last_places.reshape(batch, 1, 1, 1), room, count, length)
+    own_place = iota((batch, 1, count, 1), 2) + room if start is None else iota((count, 1), 0) + start
     if do_rotary:
         require(cos is not None and sin is not None, "do_rotary needs cos_cache and sin_cache")
         assert cos is not None and sin is not None
