@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import sys
 import time
 from collections.abc import Iterator
@@ -33,6 +34,8 @@ def generate(
     """Generate text with a language model."""
     if not chat and (not prompt or system is not None):
         raise InvalidArgument("Give a prompt, or --chat. --system is for a chat.")
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a model writes any character, and a pipe's encoding may lack it
+        sys.stdout.reconfigure(errors="replace")
     text = Text(locate(model)[1])
     generator, stop_ids = Generator(model), text.stop_ids()
 

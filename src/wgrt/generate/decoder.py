@@ -17,7 +17,7 @@ from wgrt.frontend.model import Body, Declared, Model, Operation, load
 from wgrt.ir import guards
 from wgrt.ir.graph import Node
 
-PLAIN_INPUTS = ("input_ids", "attention_mask", "position_ids", "use_cache_branch")
+PLAIN_INPUTS = ("input_ids", "attention_mask", "position_ids", "use_cache_branch", "num_logits_to_keep")
 
 
 @dataclass(frozen=True)
@@ -59,18 +59,34 @@ def read_settings(folder: Path, name: str) -> dict[str, Any]:
     return settings
 
 
+def genai_settings(folder: Path) -> dict[str, Any]:
+    """What onnxruntime-genai's builder wrote about the model."""
+    settings = read_settings(folder, "genai_config.json").get("model", {})
+    if not isinstance(settings, dict):
+        raise InvalidArgument(f'"model" in {folder / "genai_config.json"} must be a JSON object.')
+    return settings
+
+
+def _settings_folder(folder: Path) -> Path:
+    """A repository keeps its models in `onnx/`, and their settings either with them or one level up."""
+    own = any((folder / name).is_file() for name in ("config.json", "genai_config.json", "tokenizer.json"))
+    return folder.absolute().parent if folder.absolute().name == "onnx" and not own else folder
+
+
 def locate(source: str | os.PathLike[str]) -> tuple[Path, Path]:
     """The ONNX file, and the folder that holds its settings and its tokenizer."""
     path = Path(source)
+    if not path.exists():
+        raise NoSuchFile(f"There is no file or folder {path}.")
     if not path.is_dir():
-        return path, path.absolute().parent.parent if path.absolute().parent.name == "onnx" else path.parent
+        return path, _settings_folder(path.parent)
     found = sorted([*path.glob("*.onnx"), *path.glob("onnx/*.onnx")])
     usual = [file for file in found if file.name in ("model.onnx", "decoder_model_merged.onnx")]
     if not found:
         raise NoSuchFile(f"There is no .onnx file in {path}.")
     if not usual and len(found) > 1:
         raise InvalidArgument(f"{path} holds several models. Name one of: {', '.join(map(str, found))}.")
-    return (usual or found)[0], path
+    return (usual or found)[0], _settings_folder(path)
 
 
 def open_decoder(source: str | os.PathLike[str]) -> Decoder:
@@ -122,7 +138,7 @@ def _first_step(model: Model, inputs: list[Declared]) -> list[Node]:
 def _context_length(model: Model, folder: Path) -> int | None:
     config = read_settings(folder, "config.json")
     stated = [config.get("max_position_embeddings"), config.get("n_positions")]
-    stated.append(read_settings(folder, "genai_config.json").get("model", {}).get("context_length"))
+    stated.append(genai_settings(folder).get("context_length"))
     tables = (model.body.initializers.get(name) for op in grouped_attentions(model.body) for name in op.inputs[7:8])
     stated += [table.shape[0] for table in tables if table is not None]
     return min((length for length in stated if isinstance(length, int)), default=None)

@@ -5,16 +5,17 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 from weakref import WeakValueDictionary
 
 import numpy as np
 
-from wgrt.device.context import DeviceTensor, context
+from wgrt.device.context import Array, DeviceTensor, context
 from wgrt.errors import InvalidArgument
 from wgrt.generate.decoder import grouped_attentions, open_decoder
 from wgrt.generate.memory import Memory
-from wgrt.generate.sampling import Method, Sampling
+from wgrt.generate.sampling import Method, Sampling, check_count
 from wgrt.generate.step import step_model
 from wgrt.session import options
 from wgrt.session.plans import Plans
@@ -57,20 +58,18 @@ class Generator:
         For a list of prompts it yields lists, with None for each prompt that has stopped. A stop id is not yielded.
         """
         sampling = Sampling(temperature, top_k, top_p, repetition_penalty)
-        if not isinstance(max_new_tokens, int | np.integer) or max_new_tokens < 0:
-            raise InvalidArgument(f"max_new_tokens is {max_new_tokens!r}, but must be a whole number, 0 or more.")
-        batched = len(token_ids) > 0 and np.ndim(token_ids[0]) > 0
-        prompts, pads = self._padded(list(token_ids) if batched else [token_ids])
+        check_count("max_new_tokens", max_new_tokens)
+        check_count("seed", 0 if seed is None else seed)
+        if not isinstance(stop_ids, Collection) or not all(isinstance(x, int | np.integer) for x in stop_ids):
+            raise InvalidArgument(f"stop_ids is {stop_ids!r}, but must be a collection of token ids.")
+        rows, batched = _rows(token_ids)
+        prompts, pads = self._padded(rows)
         limit = self.context_length
         count = int(max_new_tokens if limit is None else min(max_new_tokens, limit - prompts.shape[1] + 1))
         steps = _until_stopped(self._steps(prompts, pads, count, sampling, np.random.default_rng(seed)), set(stop_ids))
         return steps if batched else (row[0] for row in steps)
 
-    def _padded(self, prompts: list[Any]) -> tuple[np.ndarray, list[int]]:
-        rows = list(map(np.asarray, prompts))
-        for row in rows:
-            if row.ndim != 1 or not row.size or row.dtype.kind not in "iu" or not 0 <= row.min() <= row.max() < 2**31:
-                raise InvalidArgument("A prompt must be a list of one or more token ids, none of them negative.")
+    def _padded(self, rows: list[np.ndarray]) -> tuple[np.ndarray, list[int]]:
         longest = max(map(len, rows))
         if self.context_length is not None and longest > self.context_length:
             raise InvalidArgument(
@@ -89,20 +88,24 @@ class Generator:
         self._plans = dict([*self._plans.items(), (key, plans)][-MAX_METHODS:])
         return plans
 
+    def _take_memory(self, pads: list[int]) -> Memory:
+        with suppress(IndexError):  # another call has it
+            if (memory := self._idle.pop()).pads == pads:
+                return memory
+        return Memory(self._context, self._decoder, pads)
+
     def _steps(
         self, tokens: np.ndarray, pads: list[int], count: int, sampling: Sampling, rng: np.random.Generator
     ) -> Iterator[list[int]]:
         plans = self._plans_for(len(pads), sampling.method)
         # A call owns its memory while it lasts, so calls may overlap.
-        memory = next(iter([self._idle.pop() for _ in self._idle[:1]]), None)
-        if memory is None or memory.pads != pads:
-            memory = Memory(self._context, self._decoder.caches, pads)
+        memory = self._take_memory(pads)
         padding = DeviceTensor.of(np.array(pads, np.int32)[:, None], self._context)
 
         def run(start: int, length: int, samples: bool, wait: bool) -> np.ndarray | None:
             span = np.array([start, length, start + length if samples else memory.capacity - 1], np.int64)
             numbers = sampling.numbers(rng.random(len(pads), np.float32) if samples else np.zeros(len(pads)))
-            feeds = {"span": span, "pads": padding, "numbers": numbers, **memory.tensors}
+            feeds: dict[str, Array] = {"span": span, "pads": padding, "numbers": numbers, **memory.tensors}
             return plans.run(feeds, {0: False} if wait else {}).get(0)
 
         try:
@@ -126,6 +129,20 @@ class Generator:
             self._idle = [memory]
             raise
         self._idle = [memory]
+
+
+def _rows(token_ids: Any) -> tuple[list[np.ndarray], bool]:
+    """The prompts, and whether they came as a list of prompts."""
+    refusal = InvalidArgument("A prompt must be a list of one or more token ids, none of them negative.")
+    try:
+        batched = np.ndim(token_ids[0]) > 0
+        rows = [np.asarray(row) for row in (token_ids if batched else [token_ids])]
+    except (LookupError, TypeError, ValueError):
+        raise refusal from None
+    for row in rows:
+        if row.ndim != 1 or not row.size or row.dtype.kind not in "iu" or row.min() < 0 or int(row.max()) >= 2**31:
+            raise refusal
+    return rows, batched
 
 
 def _until_stopped(steps: Any, stop_ids: set[int]) -> Iterator[list[int | None]]:

@@ -8,15 +8,15 @@ from collections.abc import Sequence
 import numpy as np
 
 from wgrt.device.context import Context, DeviceTensor
-from wgrt.generate.decoder import Cache
+from wgrt.generate.decoder import Decoder
 from wgrt.ir import dtypes
 
 LEAST_CAPACITY = 512  # tokens
 
 
 class Memory:
-    def __init__(self, context: Context, specs: Sequence[Cache], pads: Sequence[int]) -> None:
-        self._context, self._specs, self.pads = context, specs, list(pads)
+    def __init__(self, context: Context, decoder: Decoder, pads: Sequence[int]) -> None:
+        self._context, self._decoder, self.pads = context, decoder, list(pads)
         self.capacity = 0
         self.held = np.empty((len(pads), 0), np.int32)  # the tokens whose keys and values are in the cache
         self.tensors: dict[str, DeviceTensor] = {}
@@ -37,10 +37,12 @@ class Memory:
         context, batch = self._context, len(self.pads)
         if length >= self.capacity:
             capacity = max(LEAST_CAPACITY, 256 * math.ceil(max(length + 1, 1.5 * self.capacity) / 256))
+            if self._decoder.context_length is not None:  # a full context gives one more token
+                capacity = min(capacity, self._decoder.context_length + 2)
             grown = {}
             with context.working():
                 grown["tokens"] = self._new(dtypes.I32, batch, capacity)
-                for spec in self._specs:
+                for spec in self._decoder.caches:
                     new = grown[spec.past] = self._new(spec.dtype, batch, spec.heads, capacity, spec.head)
                     row = dtypes.nbytes(spec.dtype, (spec.head,))
                     for line in range(batch * spec.heads * bool(self.held.size)):

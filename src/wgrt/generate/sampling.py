@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from numbers import Real
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +18,11 @@ from wgrt.frontend.ops.scatter import scatter
 from wgrt.frontend.value import Value, full, iota, where
 from wgrt.ir import dtypes
 from wgrt.ir import symbolic as sym
+
+
+def check_count(name: str, value: object) -> None:
+    if not isinstance(value, int | np.integer) or value < 0:
+        raise InvalidArgument(f"{name} is {value!r}, but must be a whole number, 0 or more.")
 
 
 @dataclass(frozen=True)
@@ -35,14 +43,15 @@ class Sampling:
     repetition_penalty: float
 
     def __post_init__(self) -> None:
-        for name, holds, allowed in (
-            ("temperature", 0 <= self.temperature < math.inf, "0 or more"),
-            ("top_k", isinstance(self.top_k, int | np.integer) and self.top_k >= 0, "a whole number, 0 or more"),
-            ("top_p", 0 < self.top_p <= 1, "above 0 and at most 1"),
-            ("repetition_penalty", 0 < self.repetition_penalty < math.inf, "above 0"),
-        ):
-            if not holds:
-                raise InvalidArgument(f"{name} is {getattr(self, name)!r}, but must be {allowed}.")
+        check_count("top_k", self.top_k)
+        ranges: tuple[tuple[str, Callable[[Any], bool], str], ...] = (
+            ("temperature", lambda x: 0 <= x < math.inf, "0 or more"),
+            ("top_p", lambda x: 0 < x <= 1, "above 0 and at most 1"),
+            ("repetition_penalty", lambda x: 0 < x < math.inf, "above 0"),
+        )
+        for name, holds, allowed in ranges:
+            if not isinstance(value := getattr(self, name), Real) or not holds(value):
+                raise InvalidArgument(f"{name} is {value!r}, but must be a number, {allowed}.")
 
     @property
     def method(self) -> Method:

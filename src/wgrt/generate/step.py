@@ -25,12 +25,12 @@ from wgrt.ir import symbolic as sym
 from wgrt.ir.graph import Node
 from wgrt.ir.symbolic import Dim
 
-_PADDING = "\ud800padding"  # a name that no file can hold
+_BIAS = "\ud800bias"  # a name that no file can hold
 _BIAS_INPUT = 10  # of GroupQueryAttention
 
 
 def step_model(decoder: Decoder, batch: int, method: Method) -> Model:
-    """Its inputs are `span` (start, count, and where the new token goes), `pads`, `numbers`, `tokens` and the caches."""
+    """Its inputs are `span` (start, count, and the new token's place), `pads`, `numbers`, `tokens` and the caches."""
     inputs = (
         Declared("span", dtypes.I64, (3,)),
         Declared("pads", dtypes.I32, (batch, 1)),
@@ -62,7 +62,8 @@ def _step(
         raise guards.ShapeError("the cache is full")
     results = _decode(decoder, body, tokens, pads, start, end, caches)
     presents = {results[spec.present].node: cache.node for spec, cache in zip(decoder.caches, caches)}
-    logits, *updates = _in_place(results[decoder.logits].node, presents, start, count)
+    real = None if tokens.shape[0] == 1 else (iota((1, count), 1) + start >= pads).unsqueeze(1, 3)
+    logits, *updates = _in_place(results[decoder.logits].node, presents, start, count, real)
     last = Value(_last_row(logits)).squeeze(1).convert(dtypes.F32)
     token = choose(last, tokens.narrow(1, 0, end), numbers, method)
     written = graph.Update(tokens.shape, tokens.dtype, (tokens.node, token.contiguous().node), 1, target)
@@ -79,26 +80,39 @@ def _decode(
     given["position_ids"] = (places.narrow(1, start, end - start) - (0 if batch == 1 else pads)).maximum(0)
     given["attention_mask"] = real
     given["use_cache_branch"] = constant([start != 0])
-    scope: dict[str, Any] = {}
+    given["num_logits_to_keep"] = constant(1)
     if grouped := grouped_attentions(model):
         # These take only each row's length from the mask, so they learn of padding from a bias. Their rotary
         # embeddings depend on distances alone, which padding does not change.
         given["attention_mask"] = full((batch, end), 1, dtypes.I64)
         if batch != 1:
-            scope[_PADDING] = where(real, 0.0, -1e30).unsqueeze(1, 2)
-            biased = {id(op): replace(op, inputs=_with_bias(op.inputs)) for op in grouped}
-            model = replace(model, operations=tuple(biased.get(id(op), op) for op in model.operations))
-    scope |= {v.name: given[v.name].cast(v.dtype) for v in model.inputs if v.name in given and v.dtype is not None}
+            padding = where(real, 0.0, -1e30).unsqueeze(1, 2)
+            biased = {id(op): _with_bias(op, padding) for op in grouped}
+            operations = (new for op in model.operations for new in biased.get(id(op), [op]))
+            model = replace(model, operations=tuple(operations))
+    scope: dict[str, Any] = {
+        v.name: given[v.name].cast(v.dtype) for v in model.inputs if v.name in given and v.dtype is not None
+    }
     return body.inline(replace(model, inputs=()), scope)
 
 
-def _with_bias(inputs: tuple[str, ...]) -> tuple[str, ...]:
-    padded = (*inputs, *[""] * (_BIAS_INPUT + 1 - len(inputs)))
-    return (*padded[:_BIAS_INPUT], padded[_BIAS_INPUT] or _PADDING, *padded[_BIAS_INPUT + 1 :])
+def _with_bias(attention: Operation, bias: Value) -> list[Operation]:
+    """The operations that do what a GroupQueryAttention does, with `bias` added to any that it has."""
+
+    def add(own: Value | None = None) -> Value:
+        return bias if own is None else own.wide().fit(-1, bias.shape[-1]) + bias
+
+    inputs = [*attention.inputs, *[""] * (_BIAS_INPUT + 1 - len(attention.inputs))]
+    total = Operation("", "", attention.label, (inputs[_BIAS_INPUT],), (_BIAS,), {}, Operator(1, add, signature(add)))
+    inputs[_BIAS_INPUT] = _BIAS
+    return [total, replace(attention, inputs=tuple(inputs))]
 
 
-def _in_place(logits: Node, presents: Mapping[Node, Node], start: Dim, count: Dim) -> list[Node]:
-    """The logits, then each cache with only the new part of its present written: the rest is its past already."""
+def _in_place(logits: Node, presents: Mapping[Node, Node], start: Dim, count: Dim, real: Value | None) -> list[Node]:
+    """The logits, then each cache with only the new part of its present written: the rest is its past already.
+
+    Places that are not `real` get zeros. Padding attends to nothing, which may give NaN, and no mask hides a NaN.
+    """
     updates: dict[Node, Node] = {}
 
     def rule(node: Node, args: list[Node]) -> Node:
@@ -108,13 +122,21 @@ def _in_place(logits: Node, presents: Mapping[Node, Node], start: Dim, count: Di
         expected = (*cache.shape[:2], start + count, cache.shape[3])
         if len(node.shape) != 4 or not all(map(guards.same, node.shape, expected)):
             raise guards.ShapeError(f"a present has shape {guards.show(*node.shape)}, not {guards.show(*expected)}")
-        part = views.narrow(
-            graph.replace_node(rebuilt, cache, build.full(cache.shape, 0, cache.dtype)), 2, start, count
-        )
+        part = _new_part(rebuilt, cache, start, count)
+        part = part if real is None else where(real, Value(part), 0).convert(cache.dtype).node
         updates[node] = graph.Update(cache.shape, cache.dtype, (cache, part), 2, start)
         return views.view(updates[node], node.shape, graph.axes(node.shape))
 
     return [graph.rewrite([logits, *presents], rule)[0], *(updates[node] for node in presents)]
+
+
+def _new_part(present: Node, cache: Node, start: Dim, count: Dim) -> Node:
+    """The end of a present. It must not read the cache, which it is written to."""
+    if isinstance(present, graph.Concat) and present.axis == 2 and present.args[-1].shape[2] == count:
+        part = present.args[-1]  # so that fusion cannot choose to store the whole
+    else:
+        part = views.narrow(present, 2, start, count)
+    return graph.replace_node(part, cache, build.full(cache.shape, 0, cache.dtype))
 
 
 def _last_row(node: Node, steps: int = 8) -> Node:
