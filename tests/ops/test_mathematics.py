@@ -174,4 +174,5 @@ def test_the_phase_of_a_steady_frame_is_a_number_and_silence_stays_zero(device):
     signal = np.float32([0.37, 0])[:, None, None].repeat(40, 1)
     steady, silent = wgrt.InferenceSession(data, providers=device).run(None, {"x": signal})[0]
     assert np.isfinite(np.arctan(steady[..., 1] / steady[..., 0])).all()
+    assert (steady[:, 0, 1] > 0).all()
     assert not silent.any()

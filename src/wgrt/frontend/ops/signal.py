@@ -10,7 +10,7 @@ from wgrt.frontend import fetch
 from wgrt.frontend.ops.window import Window
 from wgrt.frontend.registry import op, require
 from wgrt.frontend.tensors import dtype_of
-from wgrt.frontend.value import Value, constant, iota, matmul, where
+from wgrt.frontend.value import Value, constant, matmul, where
 from wgrt.ir import guards
 from wgrt.ir.guards import ShapeError, pin
 
@@ -102,10 +102,11 @@ def stft(
     frames = Window.of(signal.shape[1:2], [size], strides=fetch.ints(step)).slide(signal, 0)
     frames = frames if window is None else frames * window.reshape(size, 1)
     spectrum = _fourier(frames, size, 0, onesided and guards.same(signal.shape[2], 1))
-    # Vocoders take a phase as atan(imaginary / real), and count on an FFT's rounding to keep that from being 0 / 0 in
-    # a steady frame. Sums that cancel exactly get a trace of the frame instead, far below their rounding error.
+    # Vocoders take a phase as atan(imaginary / real), plus pi if the imaginary part is above 0. They count on an FFT's
+    # rounding to keep a steady frame from 0 / 0, and a negative real bin at +pi as in training. So sums that cancel
+    # exactly get a positive trace of the frame, far below their rounding error.
     trace = abs(frames).max([2, 3]).convert(spectrum.dtype) * 1e-20
-    return where(spectrum.equal(0) & iota((2,), 0).equal(0), trace, spectrum)
+    return where(spectrum.equal(0), trace, spectrum)
 
 
 @op("MelWeightMatrix")
