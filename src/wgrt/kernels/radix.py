@@ -24,8 +24,8 @@ from wgrt.wgsl.shader import Launch, Target
 DIGITS = THREADS  # so that each thread keeps the books of one digit
 MAX_PARTS = 2560
 MIN_LENGTH = 1024  # of a row that is sorted this way
-TILE_BYTES = 15 * 4 * THREADS  # a count of four bits reaches 15
-BOOKS_BYTES = 45 * THREADS  # of workgroup memory beside the tile
+TILE_BYTES = 60 * THREADS
+BOOKS_BYTES = 41 * THREADS  # of workgroup memory beside the tile
 
 _PART = """
 let row = group / {{ size(parts) }};
@@ -55,14 +55,13 @@ store(row, t * {{ size(parts) }} + part, 0u, atomicLoad(&counts[t]));
 )
 
 # A tile is put in order in workgroup memory, so that items with one digit leave it side by side. That takes two stable
-# splits, each by half of the digit. A thread holds a run of neighbouring items, and counts their halves in a register.
+# splits, each by half of the digit. A thread holds a run of neighbouring items, and counts them in a column of its own.
 MOVE = (
     """
 var<workgroup> tile: array<{{ item }}, {{ run * threads }}>;
 // Row h has the threads' counts of the half h in its low 16 bits, and of h + 8 in its high ones.
 var<workgroup> counts: array<u32, {{ 8 * threads + threads // 4 }}>;
 var<workgroup> sums: array<u32, {{ 2 * threads }}>;
-var<workgroup> next: array<u32, {{ threads }}>;  // where the next item with each digit goes
 
 fn padded(i: u32) -> u32 { return i + i / 32u; }  // against bank conflicts
 
@@ -93,27 +92,40 @@ fn scan_counts(t: u32) {
 
 // What lies past the first `held` items of the tile stays there.
 fn split(t: u32, shift: u32, held: u32) {
-  var seen = vec2u();  // sixteen counts of four bits
+#for h in range(8)
+  counts[padded({{ h * threads }}u + t)] = 0u;
+#endfor
+  let own = i32(held) - i32(t * {{ run }}u);
 #for k in range(run)
   let item{{ k }} = tile[t * {{ run }}u + {{ k }}u];
-  let half{{ k }} = select(15u, (digit_of(item{{ k }}) >> shift) & 15u, t * {{ run }}u + {{ k }}u < held);
-  let rank{{ k }} = (select(seen.x, seen.y, half{{ k }} >= 8u) >> (half{{ k }} % 8u * 4u)) & 15u;
-  seen += select(vec2u(1u, 0u), vec2u(0u, 1u), half{{ k }} >= 8u) << vec2u(half{{ k }} % 8u * 4u);
 #endfor
-#for h in range(8)
-  counts[padded({{ h * threads }}u + t)] = ((seen.x >> {{ 4 * h }}u) & 15u) | (((seen.y >> {{ 4 * h }}u) & 15u) << 16u);
+#for k in range(run)
+  let half{{ k }} = select(15u, digit_of(item{{ k }}) >> shift, {{ k }} < own);
+  let at{{ k }} = (half{{ k }} & 7u) * {{ threads + threads // 32 }}u + padded(t);
+  let rank{{ k }} = counts[at{{ k }}];
+  counts[at{{ k }}] = rank{{ k }} + select(1u, 0x10000u, (half{{ k }} & 8u) != 0u);
 #endfor
   scan_counts(t);
 #for k in range(run)
-  let before{{ k }} = counts[half{{ k }} % 8u * {{ threads + threads // 32 }}u + padded(t)] >> (half{{ k }} / 8u * 16u);
-  tile[(before{{ k }} & 0xffffu) + rank{{ k }}] = item{{ k }};
+  let both{{ k }} = counts[at{{ k }}] + rank{{ k }};
+  tile[select(both{{ k }} & 0xffffu, both{{ k }} >> 16u, (half{{ k }} & 8u) != 0u)] = item{{ k }};
 #endfor
   workgroupBarrier();
+}
+
+// How many items of the sorted tile have a smaller digit.
+fn count_below(digit: u32, held: u32) -> u32 {
+  var below = 0u;
+  for (var step = 1u << firstLeadingBit({{ run * threads }}u); step > 0u; step /= 2u) {
+    let probe = min(below + step, held);
+    below = select(below, probe, digit_of(tile[probe - 1u]) < digit);
+  }
+  return below;
 }
 ---"""
     + _PART
     + """let own = t * {{ size(parts) }} + part;
-next[t] = select(running(row, max(own, 1u) - 1u, 0u), 0u, own == 0u);
+var goes = select(running(row, max(own, 1u) - 1u, 0u), 0u, own == 0u);  // where the next item with the digit `t` does
 for (var start = begin; start < end; start += {{ run * threads }}u) {
   let held = min({{ run * threads }}u, end - start);
 #for k in range(0, run * threads, threads)
@@ -121,20 +133,18 @@ for (var start = begin; start < end; start += {{ run * threads }}u) {
 #endfor
   workgroupBarrier();
   for (var shift = 0u; shift < 8u; shift += 4u) { split(t, shift, held); }
-  // The first item with a digit says how far all of them move, and the last says where the next one goes.
-  for (var i = t; i < held; i += {{ threads }}u) {
-    let digit = digit_of(tile[i]);
-    if (i == 0u || digit != digit_of(tile[max(i, 1u) - 1u])) { sums[digit] = next[digit] - i; }
-  }
+  let first = count_below(t, held);
+  sums[t] = goes - first;
+  sums[{{ threads }}u + t] = first;
   workgroupBarrier();
-  for (var i = t; i < held; i += {{ threads }}u) {
-    let item = tile[i];
-    let digit = digit_of(item);
-    let to = sums[digit] + i;
-    if (to < {{ size(kept) }}) { store(row, to, {{ stored }}); }
-    if (i == held - 1u || digit != digit_of(tile[min(i + 1u, held - 1u)])) { next[digit] = to + 1u; }
+  goes += select(sums[{{ threads }}u + (t + 1u) % {{ threads }}u], held, t == {{ threads - 1 }}u) - first;
+#for k in range(0, run * threads, threads)
+  {
+    let item = tile[t + {{ k }}u];
+    let to = sums[digit_of(item)] + t + {{ k }}u;
+    if (t + {{ k }}u < held && to < {{ size(kept) }}) { store(row, to, {{ stored }}); }
   }
-  workgroupBarrier();
+#endfor
 }
 """
 )
