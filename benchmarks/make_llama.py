@@ -2,7 +2,7 @@
 
     python benchmarks/make_llama.py OUT_DIR [--layers N]
 
-The graph goes to OUT_DIR/llama7b-q4f16.onnx and the weights, 3.8 GB at 32 layers, to a file beside it. Every matrix is
+The graph goes to OUT_DIR/llama7b-q4f16.onnx and the weights, 3.7 GB at 32 layers, to a file beside it. Every matrix is
 cut from one block of random bytes at a place of its own, so writing takes little time and memory.
 """
 
