@@ -38,11 +38,11 @@ def test_a_branch_that_is_not_taken_need_not_fit_the_inputs(device):
 
 GROWING = """(float[2] x, int64 trips, float limit) => (float[?] grown, float[?] sums) {
     go = Constant<value = bool {1}>()
-    grown, sums = Loop(trips, go, x) <body = step (int64 i, bool g, float[?] s) => (bool more, float[?] t, float total) {
+    grown, sums = Loop(trips, go, x) <body = step (int64 i, bool g, float[?] s) => (bool more, float[?] t, float l1) {
         scaled = Mul(x, w)
         t = Concat<axis = 0>(s, scaled)
-        total = ReduceL1<keepdims = 0>(t)
-        more = Less(total, limit)
+        l1 = ReduceL1<keepdims = 0>(t)
+        more = Less(l1, limit)
     }>
 }"""
 

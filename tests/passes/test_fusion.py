@@ -112,3 +112,9 @@ def test_a_softmax_of_an_attention_is_not_a_second_attention(device):
         "(float[6, 6] x) => (y) { a = MatMul(x, x) b = Softmax(a) c = MatMul(b, x) d = Softmax(c) y = MatMul(d, x) }"
     )
     check(data, {"x": normal(6, 6)}, providers=device)
+
+
+def test_a_very_long_chain_of_views_is_cut_by_copies(device):
+    steps = "".join(f"t{k} = Transpose(v{k}) v{k + 1} = Reshape(t{k}, shape) " for k in range(700))
+    data = model(f"(float[6,10] v0) => (float[6,10] v700) {{ {steps} }}", shape=np.array([6, 10]))
+    check(data, {"v0": np.arange(60, dtype=np.float32).reshape(6, 10)}, providers=device)

@@ -39,9 +39,9 @@ class Context:
             self.driver,
             self.device,
             self.recorder,
-            uploads=self._pool(usage.MAP_WRITE | usage.COPY_SRC, "bucket"),
-            readbacks=self._pool(usage.MAP_READ | usage.COPY_DST, "bucket"),
-            host=self._pool(both_ways, "bucket", in_host=True)
+            uploads=self._pool(usage.MAP_WRITE | usage.COPY_SRC, "roomy"),
+            readbacks=self._pool(usage.MAP_READ | usage.COPY_DST, "roomy"),
+            host=self._pool(both_ways, "roomy", in_host=True)
             if "host-mapped-pointer" in self.device.features
             else None,
         )

@@ -48,11 +48,13 @@ class Pool:
 
     none: it is destroyed before the next is made. lazy: it is destroyed when a run ends. exact: it is kept for a
     request of the same size. bucket: sizes are rounded up, and it is kept for a request in the same bucket.
+    roomy: sizes are powers of two, and it also serves a much smaller request. That is for staging buffers, which take
+    milliseconds to make.
     """
 
     def __init__(self, create: Callable[[int], Buffer], policy: str, largest: int, max_idle: int = 256 << 20) -> None:
         self._create, self._policy, self._largest = create, policy, largest
-        self._max_idle = max_idle if policy in ("exact", "bucket") else 0
+        self._max_idle = max_idle if policy in ("exact", "bucket", "roomy") else 0
         self._returned: deque[Buffer] = deque()
         self._idle: dict[int, dict[Buffer, None]] = {}  # by size; the size that was returned longest ago comes first
         # Held here too: were a lease's buffer part of a garbage cycle, the collector would release it as it returns.
@@ -66,6 +68,9 @@ class Pool:
         size = padded(nbytes)
         if self._policy == "bucket" and not exact:
             size = min(bucket(size), max(self._largest, size))
+        if self._policy == "roomy":
+            idle_sizes = [other for other, idle in self._idle.items() if idle and size <= other <= 16 * size]
+            size = min(idle_sizes, default=min(1 << (size - 1).bit_length(), max(self._largest, size)))
         if self._policy == "none":
             self.trim(0)
         if self._max_idle and (idle := self._idle.get(size)):

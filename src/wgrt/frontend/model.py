@@ -165,7 +165,7 @@ def read_function(function: onnx.FunctionProto, reader: TensorReader) -> Body:
 
 
 def _operation(node: onnx.NodeProto, reader: TensorReader) -> Operation:
-    label = f"{node.op_type} node {node.name or ''.join(node.output[:1])!r}"
+    label = f"{node.op_type} node {node.name or next(iter(node.output), '')!r}"
     attributes = {attribute.name: read_attribute(attribute, reader) for attribute in node.attribute}
     op_type = _op_type(node.op_type, node.overload)
     return Operation(_domain(node.domain), op_type, label, tuple(node.input), tuple(node.output), attributes)

@@ -165,7 +165,7 @@ class MatMul(Call):
 
 @dataclass(eq=False, repr=False)
 class PackedMatMul(MatMul):
-    """Of int8: `[*batch, *rows, k]` times `[*batch, k / 4, 4 * n]`, which has each column's four values side by side."""
+    """Of int8: `[*batch, *rows, k]` times `[*batch, k / 4, 4 * n]`, with each column's four values side by side."""
 
 
 @dataclass(eq=False, repr=False)

@@ -11,6 +11,7 @@ from wgrt.ir.symbolic import Dim, Shape
 
 # Composing views can double an expression each time. Past this length, they stay a chain.
 _LONGEST_INDEX = 600
+_LONGEST_CHAIN = 8  # after which the elements are stored
 
 
 def view(
@@ -42,6 +43,8 @@ def view(
             fill=source.args[1] if inner else fill,
             inverse=None if inverse is None or source.inverse is None else at(source.shape, source.inverse, inverse),
         )
+    if not source.constant and _chain(source) == _LONGEST_CHAIN:
+        source = graph.intern(graph.Map(source.shape, source.dtype, (source,), "copy"))
     if bounds:
         assert fill is not None
         return fold.finish(View(shape, source.dtype, (source, fill), tuple(index), tuple(dict.fromkeys(bounds)), None))
@@ -49,6 +52,13 @@ def view(
         return source
     reverse = None if inverse is None else tuple(inverse)
     return fold.finish(View(shape, source.dtype, (source,), tuple(index), (), reverse))
+
+
+def _chain(node: Node) -> int:
+    views = 0
+    while isinstance(node, View) and views < _LONGEST_CHAIN:
+        node, views = node.args[0], views + 1
+    return views
 
 
 def _can_compose(inner: View, fill: Node | None) -> bool:

@@ -280,7 +280,7 @@ def write(kernel: Kernel, target: Target, layout: Layout) -> list[Launch]:
     shader = Shader(target)
     hooks, lanes, pitch = Hooks(shader, kernel), 8 if units else 4, layout.pitches
     q, k, v, scores = operands(attention)
-    load = hooks.load_halves if units else hooks.load
+    load = hooks.load_packed if units else hooks.load
     load("load_q", q, Edges(tile.queries, depth, summed="col"))
     load("load_k", k, Edges(tile.keys, depth, summed="col"))
     load("load_v", v, Edges(tile.keys, width))

@@ -13,7 +13,7 @@ from typing import Any
 
 import jinja2
 
-from wgrt.ir import graph
+from wgrt.ir import dtypes, graph
 from wgrt.ir import symbolic as sym
 from wgrt.ir.graph import Node
 from wgrt.ir.kernel import Kernel
@@ -104,27 +104,23 @@ class Hooks:
         body, position, past = self._clamped(matrices, edges, lanes)
         self._return(name, result, body, body.vector(matrices.node, position), past)
 
-    def load_halves(self, name: str, matrices: Matrices, edges: Edges, lanes: int = 8) -> None:
-        """Define `name(batch, row, col) -> vec4u`, which gives eight float16 values as they are packed in memory."""
-        result = f"vec{lanes // 2}u"
+    def load_packed(self, name: str, matrices: Matrices, edges: Edges, words: int = 4) -> None:
+        """Define `name(batch, row, col) -> vec4u`, which gives float16 or int8 values as they are packed in memory."""
+        result, dtype = types.name(dtypes.U32, words), matrices.node.dtype
+        lanes = 32 * words // dtypes.bits(dtype)
         if matrices.cols % lanes == 0:
             body, position, past = self._clamped(matrices, edges, lanes)
-            if (words := body.halves(matrices.node, position)) is not None:
-                self._return(name, result, body, words, past)
+            if (raw := body.words(matrices.node, position)) is not None:
+                self._return(name, result, body, raw, past)
                 return
-        if lanes == 8:
-            self.load_halves(f"{name}_four", matrices, edges, lanes=4)
-            text = f"return vec4u({name}_four(batch, row, col * 2u), {name}_four(batch, row, col * 2u + 1u));"
+        if lanes > 4:
+            self.load_packed(f"{name}_half", matrices, edges, words // 2)
+            text = f"return {result}({name}_half(batch, row, col * 2u), {name}_half(batch, row, col * 2u + 1u));"
         else:
-            self.load(f"{name}_f32", matrices, edges)
-            text = f"let v = {name}_f32(batch, row, col);\nreturn vec2u(pack2x16float(v.xy), pack2x16float(v.zw));"
+            self.load(f"{name}_four", matrices, edges)
+            packed = "vec2u(pack2x16float(v.xy), pack2x16float(v.zw))" if dtype == dtypes.F16 else "pack4xI8(v)"
+            text = f"let v = {name}_four(batch, row, col);\nreturn {packed};"
         self._define(f"{name}({_PARAMETERS}) -> {result}", text)
-
-    def load_bytes(self, name: str, matrices: Matrices, edges: Edges) -> None:
-        """Define `name(batch, row, col) -> vec4u`, which gives sixteen int8 values as they are packed in memory."""
-        self.load(f"{name}_four", matrices, edges)
-        parts = ", ".join(f"pack4xI8({name}_four(batch, row, col * 4u + {word}u))" for word in range(4))
-        self._define(f"{name}({_PARAMETERS}) -> vec4u", f"return vec4u({parts});")
 
     def _return(self, name: str, result: str, body: Emitter, value: str, past: Collection[str]) -> None:
         body.add(f"return select({value}, {result}(), {' || '.join(past)});" if past else f"return {value};")

@@ -133,7 +133,7 @@ def write(kernel: Kernel, target: Target, tile: Tile) -> list[Launch]:
     (product,) = kernel.anchors
     # To the template, a word of four bytes is one element.
     per_word = 4 if isinstance(product, PackedMatMul) else 1
-    load, sums = hooks.load_bytes if per_word == 4 else hooks.load, types.name(product.dtype, 4)
+    load, sums = hooks.load_packed if per_word == 4 else hooks.load, types.name(product.dtype, 4)
     word = "vec4u" if per_word == 4 else sums
     load("load_a", a, Edges(tile.m, tile.k * per_word, summed="col"))
     load("load_b", b, Edges(tile.k, tile.n * per_word, summed="row"))

@@ -115,8 +115,8 @@ def write(kernel: Kernel, target: Target, tile: Tile) -> list[Launch]:
     shader, units = Shader(target), target.caps.matrix
     assert units is not None
     (a, b), hooks, threads = operands(kernel), Hooks(shader, kernel), tile.threads(units)
-    hooks.load_halves("load_a", a, Edges(tile.m, tile.k, summed="col"))
-    hooks.load_halves("load_b", b, Edges(tile.k, tile.n, summed="row"))
+    hooks.load_packed("load_a", a, Edges(tile.m, tile.k, summed="col"))
+    hooks.load_packed("load_b", b, Edges(tile.k, tile.n, summed="row"))
     hooks.store(a.batch_rank, Edges(tile.m, tile.n))
     across, down = sym.ceildiv(b.cols, tile.n), sym.ceildiv(a.rows, tile.m)
     a_pitch, b_pitch = tile.k // 8 + 1, tile.n // 8 + 1

@@ -112,8 +112,8 @@ def _write(kernel: Kernel, shader: Shader, threads: int) -> Launch:
     else:
         with body.scope("" if threads == 1 else "if (t == 0u)"):
             offset = graph.flatten(row, first.shape)
-            value = body.value(root, graph.unflatten(offset, root.shape))
-            body.add(shader.buffer(kernel.output, True).write(body.integer(offset), value.text))
+            value = body.value(root, graph.unflatten(offset, root.shape)).text
+            body.add(shader.buffer(kernel.output, True).write(body.integer(offset), value))
     groups = sym.ceildiv(first.size, 64) if threads == 1 else first.size
     return shader.finish(f"rows {threads}", body.text(), threads=64 if threads == 1 else threads, groups=groups)
 

@@ -54,8 +54,8 @@ class Emitter(Block):
             self.memo[key] = self._compute(node, position)
         return self.memo[key]
 
-    def halves(self, node: Node, position: Position) -> str | None:
-        """The lanes as packed float16 words, if they can be copied from memory without arithmetic."""
+    def words(self, node: Node, position: Position) -> str | None:
+        """The lanes as the words that they are packed in, if they can be copied from memory without arithmetic."""
         bounds: list[tuple[Dim, Dim]] = []
         while isinstance(node, graph.View) and node not in self.stored:
             if node.bounds and fold.uniform_value(node.args[1]) != 0:
@@ -63,12 +63,12 @@ class Emitter(Block):
             bounds += self._bounds(node, position)
             position = graph.at(node.shape, position, node.index)
             node = node.args[0]
-        if node not in self.stored or node.dtype != dtypes.F16:
+        if node not in self.stored:
             return None
         offset, tests = self._aligned(graph.flatten(position, node.shape)), self._tests(bounds)
         if offset is None or tests is None:
             return None
-        result = self.var(f"{types.name(dtypes.U32, self.lanes // 2)}()")
+        result = self.var(f"{types.name(dtypes.U32, self.lanes * dtypes.bits(node.dtype) // 32)}()")
         load = f"{result} = {self.shader.buffer(node).read(self.integer(offset), self.lanes, raw=True)};"
         self.add(f"if ({' && '.join(tests)}) {{ {load} }}" if tests else load)
         return result
@@ -153,21 +153,25 @@ class Emitter(Block):
     def _map(self, node: graph.Map, position: Position) -> Term:
         if node.op in ("copy", "convert"):
             return self.value(node.args[0], position)
-        if not operations.takes_vectors(node.op, node.dtype, [arg.dtype for arg in node.args]):
+        if node.op == "check" or any(types.is_wide(n.dtype) for n in (node, *node.args)):
             used = (x for arg in node.args for x in self._source_position(arg, position))
             if self._varies(used):
                 return self._by_lane(node, position)
         terms = [self.value(arg, position) for arg in node.args]
         if node.op == "check":
             index = operations.apply("cast", [terms[0].text], node.args[0].dtype, dtypes.I64)
-            return Term(
-                self.let(f"checked_index({index}, u32({terms[1].text}), {self.shader.error_code(node.origin)})")
-            )
-        terms = self._hide_from_compiler(node, terms)
-        vector = any(term.vector for term in terms)
-        texts = [self._widen(term, arg.dtype) if vector else term.text for term, arg in zip(terms, node.args)]
-        text = operations.apply(node.op, texts, node.args[-1].dtype, node.dtype, self.lanes if vector else 1)
-        return Term(self.let(text), vector)
+            code = self.shader.error_code(node.origin)
+            return Term(self.let(f"checked_index({index}, u32({terms[1].text}), {code})"))
+        terms = list(self._hide_from_compiler(node, terms))
+        operand = node.args[-1].dtype
+        if not any(term.vector for term in terms):
+            return Term(self.let(operations.apply(node.op, [term.text for term in terms], operand, node.dtype)))
+        if operations.takes_vectors(node.op, node.dtype):
+            texts = [self._widen(term, arg.dtype) for term, arg in zip(terms, node.args)]
+            return Term(self.let(operations.apply(node.op, texts, operand, node.dtype, self.lanes)), vector=True)
+        lanes = ([f"{term.text}[{lane}]" if term.vector else term.text for term in terms] for lane in range(self.lanes))
+        parts = ", ".join(operations.apply(node.op, texts, operand, node.dtype) for texts in lanes)
+        return Term(self.let(f"{types.name(node.dtype, self.lanes)}({parts})"), vector=True)
 
     def _source_position(self, node: Node, position: Position) -> Position:
         if isinstance(node, graph.View) and node not in self.stored:

@@ -68,10 +68,10 @@ _WIDE = {
 }
 
 
-def takes_vectors(op: str, result: np.dtype, operands: Sequence[np.dtype]) -> bool:
-    if any(map(types.is_wide, (result, *operands))) or op in ("pow", "check", "bitcast"):
-        return False
-    return not (dtypes.is_float(result) and (op == "rem" or (op == "cast" and result != dtypes.F32)))
+def takes_vectors(op: str, result: np.dtype) -> bool:
+    """For operands that are not 64 bits wide."""
+    rounds = op == "cast" and result != dtypes.F32
+    return op not in ("pow", "bitcast") and not (dtypes.is_float(result) and (op == "rem" or rounds))
 
 
 def apply(op: str, args: Sequence[str], operand: np.dtype, result: np.dtype, lanes: int = 1) -> str:
