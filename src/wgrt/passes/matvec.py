@@ -79,7 +79,8 @@ def _as_sum(a: Node, b: Node, product: Node) -> Node:
     def chain(first: Node, factors: list[tuple[str, Node]]) -> Node:
         return reduce(lambda x, factor: build.elementwise(factor[0], [x, factor[1]], dtypes.F32), factors, first)
 
-    left = chain(build.full(a.shape, 1, dtypes.F32), inside) if outside else a
+    inside = inside if inside[:1] and inside[0][0] == "mul" else [("mul", build.full(a.shape, 1, dtypes.F32)), *inside]
+    left = chain(inside[0][1], inside[1:]) if outside else a
     each = build.elementwise("mul", [_over_terms(left, terms), views.broadcast(b, terms)], dtypes.F32)
     total = chain(build.reduce("add", each, [len(terms) - 2]), outside)
     return views.reshape(build.elementwise("convert", [total], product.dtype), product.shape)

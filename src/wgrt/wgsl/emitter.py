@@ -88,7 +88,7 @@ class Emitter(Block):
                 return self._concat(node, position)
             case graph.Gather():
                 return self._gather(node, position)
-        if self._varies(position):
+        if self._varies(graph.at(node.shape, position, [node.value]) if isinstance(node, graph.Index) else position):
             return self._by_lane(node, position)
         return Term(self._integer_tensor(node, position))
 
