@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import mmap
 import os
 from pathlib import Path
 
@@ -28,7 +29,7 @@ def type_name(dtype: np.dtype) -> str:
 class TensorReader:
     def __init__(self, folder: Path | None) -> None:
         self._folder = folder
-        self._files: dict[Path, tuple[np.ndarray, tuple[int, int, int]]] = {}
+        self._files: dict[Path, tuple[mmap.mmap | bytes, tuple[int, int, int]]] = {}
 
     def read(self, tensor: onnx.TensorProto) -> np.ndarray:
         dtype, shape = dtype_of(tensor.data_type), tuple(tensor.dims)
@@ -61,9 +62,10 @@ class TensorReader:
         if not path.is_file():
             raise errors.NoSuchFile(f"Tensor {tensor.name!r} is stored in {path}, which does not exist.")
         if path not in self._files:
-            data = np.memmap(path, np.uint8, "r") if path.stat().st_size else np.empty(0, np.uint8)
-            self._files[path] = np.asarray(data), _stamp(path)
-        data = self._files[path][0]
+            with path.open("rb") as file:
+                mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if path.stat().st_size else b""
+            self._files[path] = mapped, _stamp(path)
+        data = np.frombuffer(self._files[path][0], np.uint8)
         if int(entries.get("length", nbytes)) != nbytes:
             raise ValueError(f"it takes {nbytes} bytes, not {entries['length']}")
         if not 0 <= offset <= data.size - nbytes:
@@ -72,6 +74,12 @@ class TensorReader:
                 "The file may be cut short."
             )
         return data[offset : offset + nbytes]
+
+    def release_pages(self) -> None:
+        """Let go of what has been read of the mapped files. It is read again if it is needed."""
+        for mapped, _ in self._files.values():
+            if isinstance(mapped, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
+                mapped.madvise(mmap.MADV_DONTNEED)
 
     def check_unchanged(self) -> None:
         """A mapped file that was rewritten in place would give other weights, or a crash if it is shorter."""

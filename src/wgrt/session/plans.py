@@ -25,6 +25,7 @@ from wgrt.ir.program import Evaluate, Fetch, Nested, Repeat, map_nested
 from wgrt.plan.data import HostStep
 from wgrt.session import loops
 from wgrt.session.compiler import compile_model
+from wgrt.session.weights import upload
 
 MAX_PLANS = 16
 
@@ -48,20 +49,7 @@ class Plans:
     def _compile(self, shapes: Shapes | None, reported: Mapping[str, int]) -> Replay:
         self._model.reader.check_unchanged()
         plan, weights = compile_model(self._model, self.context.caps, shapes, reported, self._ones)
-        return Replay(self.context, plan, lambda: self._upload(weights))
-
-    def _upload(self, weights: Mapping[int, Node]) -> dict[int, Lease]:
-        leases = {}
-        for slot, node in weights.items():
-            lease = self._weights.get(node)
-            if lease is None:
-                data = dtypes.pack(evaluate(node))
-                lease = self.context.storage.acquire(data.size, exact=True)
-                self.context.transfers.upload(data, lease.buffer)
-            leases[slot] = lease
-        self.context.transfers.wait()
-        self._weights.update((weights[slot], lease) for slot, lease in leases.items())
-        return leases
+        return Replay(self.context, plan, lambda: upload(weights, self._weights, self.context, self._model.reader))
 
     def run(
         self, feeds: Mapping[str, Nested[Array]], wanted: Mapping[int, bool], timings: Timings | None = None

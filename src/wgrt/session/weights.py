@@ -1,0 +1,48 @@
+"""Put a plan's weights on the device, each in the layout that its kernel reads."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Iterator, Mapping, MutableMapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+
+import numpy as np
+
+from wgrt.device.context import Context
+from wgrt.device.pool import Lease
+from wgrt.frontend.tensors import TensorReader
+from wgrt.ir import dtypes
+from wgrt.ir.evaluate import evaluate
+from wgrt.ir.graph import Node
+
+AHEAD = 6  # weights that are being repacked at one time, which bounds the host's memory
+RELEASE_BYTES = 128 << 20  # of mapped files, between one release of their pages and the next
+
+
+def upload(
+    weights: Mapping[int, Node], held: MutableMapping[Node, Lease], context: Context, reader: TensorReader
+) -> dict[int, Lease]:
+    """The buffer for each slot. `held` has the weights that other plans have uploaded, and gains the new ones."""
+    leases = {node: lease for node in weights.values() if (lease := held.get(node)) is not None}
+    missing, read = [node for node in weights.values() if node not in leases], 0
+    for node, data in zip(missing, _packed(missing)):
+        leases[node] = context.storage.acquire(data.size, exact=True)
+        context.transfers.upload(data, leases[node].buffer)
+        if (read := read + data.size) > RELEASE_BYTES:
+            reader.release_pages()
+            read = 0
+    context.transfers.wait()
+    reader.release_pages()
+    held.update(leases)
+    return {slot: leases[node] for slot, node in weights.items()}
+
+
+def _packed(nodes: Sequence[Node]) -> Iterator[np.ndarray]:
+    pending: deque[Future[np.ndarray]] = deque()
+    with ThreadPoolExecutor(AHEAD, "wgrt-weights") as threads:
+        for node in nodes:
+            pending.append(threads.submit(lambda node: dtypes.pack(evaluate(node)), node))
+            if len(pending) == AHEAD:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
