@@ -114,7 +114,7 @@ def test_histogram_of_64_bits(put_once):
 
 
 def test_sort(put):
-    for shape in [*((n,) for n in around(32, 256, 1024, 4096, 4608, 7680)), (3, 5000), (0, 3)]:
+    for shape in [*((n,) for n in around(32, 256, 1024, 4096, 5120, 5632)), (3, 5000), (0, 3)]:
         x = bits("u4", *shape)
         same(compute.sort(put(x)), np.sort(x))
 

@@ -24,7 +24,7 @@ from wgrt.wgsl.shader import Launch, Target
 DIGITS = THREADS  # so that each thread keeps the books of one digit
 MAX_PARTS = 2560
 MIN_LENGTH = 1024  # of a row that is sorted this way
-TILE_BYTES = 60 * THREADS
+RUNS = {4: 11, 8: 7}  # items in a thread, by their bytes. Longer runs leave room for fewer workgroups.
 BOOKS_BYTES = 41 * THREADS  # of workgroup memory beside the tile
 
 _PART = """
@@ -154,8 +154,8 @@ def launches(kernel: Kernel, node: ArgSort, target: Target) -> list[Launch]:
     rows, length = node.args[0].shape
     keys_wanted = isinstance(node, Sort)
     item = node.dtype if keys_wanted else U64
-    room = min(target.caps.workgroup_bytes - BOOKS_BYTES, TILE_BYTES)
-    run = (room // (THREADS * item.itemsize) - 1) | 1  # items in a thread: odd, to avoid bank conflicts
+    room = (target.caps.workgroup_bytes - BOOKS_BYTES) // (THREADS * item.itemsize)
+    run = min(RUNS[item.itemsize], (room - 1) | 1)  # odd, to avoid bank conflicts
     piece = sym.maximum(sym.ceildiv(length, MAX_PARTS * run * THREADS), 1) * run * THREADS
     parts = sym.maximum(sym.ceildiv(length, piece), 1)
     items, spare = (scratch("items", (rows, length), item) for _ in range(2))
