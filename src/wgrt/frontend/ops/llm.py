@@ -30,9 +30,23 @@ def _fields(words: Value, axis: int, bits: int, count: Dim) -> Value:
     return (spread >> shifts) & (2**bits - 1)
 
 
-def _lifted(fields: Value, bits: int) -> Value:
-    """`2**bits + fields` as float32, made from its bits: a GPU converts integers far more slowly than it shifts."""
-    return ((fields << (23 - bits)) | ((127 + bits) << 23)).bitcast(dtypes.F32)
+def _less_zeros(words: Value, zeros: Value, bits: int, count: Dim) -> Value:
+    """`_fields(words, 0, bits, count) - zeros` as float32, in few enough instructions to keep up with memory.
+
+    A GPU converts integers slowly. So each byte is shifted to the top of a mantissa, a field is masked where it then
+    lies, and it gets the exponent that makes its lowest bit count 1. The zero point's float is made the same way.
+    """
+    each, shape = dtypes.bits(words.dtype) // bits, (count, 1)
+    (k, _), spread = graph.axes(shape), words.cast(dtypes.U32).repeat(0, each).narrow(0, 0, count)
+    byte, lowest = k % each * bits // 8, 15 + k * bits % 8
+    left, right, place, exponent = (
+        positions(shape, x, dtypes.U32)
+        for x in (sym.maximum(15 - 8 * byte, 0), sym.maximum(8 * byte - 15, 0), lowest, (150 - lowest) * 2**23)
+    )
+    lifted = (((spread << left) >> right) & (constant(2**bits - 1, dtypes.U32) << place) | exponent).bitcast(dtypes.F32)
+    if dtypes.is_float(zeros.dtype):
+        return lifted - exponent.bitcast(dtypes.F32) - zeros.wide()
+    return lifted - ((zeros << place) | exponent).bitcast(dtypes.F32)
 
 
 def _as_words(packed: Value) -> Value:
@@ -75,12 +89,12 @@ def matmul_nbits(
 
     words = _as_words(b.reshape(N, blocks * block_size * bits // 8)).move(0, 1)
     if zeros is None:
-        middle = constant(1.5 * 2**bits, dtypes.F32)
+        zeros = constant(2 ** (bits - 1), dtypes.U32)
     elif dtypes.is_float(zeros.dtype):
-        middle = by_block(zeros.reshape(N, blocks).move(0, 1)).wide() + 2**bits
+        zeros = by_block(zeros.reshape(N, blocks).move(0, 1))
     else:
-        middle = _lifted(by_block(_fields(zeros.reshape(N, -(-blocks * bits // 8)).move(0, 1), 0, bits, blocks)), bits)
-    weights = (_lifted(_fields(words, 0, bits, K), bits) - middle) * by_block(scales.reshape(N, blocks).move(0, 1))
+        zeros = by_block(_fields(zeros.reshape(N, -(-blocks * bits // 8)).move(0, 1), 0, bits, blocks))
+    weights = _less_zeros(words, zeros, bits, K) * by_block(scales.reshape(N, blocks).move(0, 1))
     product = matmul(a, weights.convert(a.dtype))
     return product if bias is None else product + bias
 
