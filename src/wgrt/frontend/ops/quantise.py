@@ -10,7 +10,7 @@ from wgrt.frontend.ops.cast import cast_to
 from wgrt.frontend.ops.conv import conv
 from wgrt.frontend.registry import MICROSOFT, attributes_of, op, require
 from wgrt.frontend.tensors import dtype_of
-from wgrt.frontend.value import Value, matmul, where, with_dim
+from wgrt.frontend.value import Value, constant, matmul, where, with_dim
 from wgrt.ir import dtypes, guards
 from wgrt.ir import symbolic as sym
 
@@ -77,7 +77,8 @@ def dequantise(
 
 @op("DynamicQuantizeLinear")
 def dynamic_quantise(x: Value) -> list[Value]:
-    low, high = x.min(keepdims=False).minimum(0), x.max(keepdims=False).maximum(0)
+    ends = (x.reshape(1, x.size) * constant([[-1], [1]], dtypes.F32)).max(1).maximum(0)  # both in one reduction
+    low, high = -ends.at(0, 0).reshape(), ends.at(0, 1).reshape()
     scale = where(high.equal(low), 1, (high - low).div_exact(255))
     zero = saturated(-low.div_exact(scale), None, dtypes.U8)
     return [quantise(x, scale, zero), scale, zero]
