@@ -56,7 +56,7 @@ class Transfers:
     ) -> None:
         self._driver, self._device, self._recorder = driver, device, recorder
         self._uploads, self._readbacks, self._host = uploads, readbacks, host
-        self._in_flight: list[Lease] = []  # what the queue may still be reading
+        self._in_flight: list[Lease] = []  # what the queue may still be using
         self._written = 0
         self._fence = uploads.acquire(4)
         self.waits = 0
@@ -109,6 +109,7 @@ class Transfers:
                 self._recorder.copy(source, 0, target, at, nbytes)
         if not any(nbytes and isinstance(place, int) for (_, nbytes), place in zip(sources, places)):
             self._recorder.copy(self._fence.buffer, 0, readback, 0, 4)
+        self._in_flight += [place for place in places if isinstance(place, Lease)]  # in case the wait is interrupted
         self._recorder.flush()
         try:
             mapped = self._driver.map(self._device, readback.gpu, "READ", padded(total))
