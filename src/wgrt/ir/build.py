@@ -31,10 +31,39 @@ def elementwise(op: str, args: Sequence[Node], dtype: np.dtype | None = None) ->
     if dtype is None:
         operands = args[1:] if op == "where" else args
         dtype = dtypes.BOOL if op in PREDICATES else min((arg.dtype for arg in operands), key=dtypes.bits)
+    if op == "isnan" or (op == "cast" and dtypes.is_float(dtype)):
+        args = [before_float64(args[0])]
+    if op in ("less", "less_equal") and (answer := _certain_order(op, args)) is not None:
+        return full(args[0].shape, answer, dtype)
     kept = _unchanged_operand(op, args)
     if kept is not None and kept.dtype == dtype:
         return kept
     return fold.finish(graph.Map(args[0].shape, dtype, tuple(args), op))
+
+
+def before_float64(node: Node) -> Node:
+    """The same values as float32, if a float64 node only widens them. Those need no step of the host."""
+    widens = isinstance(node, graph.Map) and node.op == "cast" and node.dtype == dtypes.F64
+    if widens and dtypes.working(node.args[0].dtype) == dtypes.F32:
+        return elementwise("cast", node.args, dtypes.F32)
+    return node
+
+
+def _expression(node: Node) -> Dim | None:
+    """The elements of an integer tensor in terms of their position, if they are known."""
+    if isinstance(node, graph.Index):
+        return node.value
+    value = fold.uniform_value(node) if dtypes.kind(node.dtype) in "iu" else None
+    return None if value is None else int(value)
+
+
+def _certain_order(op: str, args: Sequence[Node]) -> bool | None:
+    """The answer to a comparison of positions that is the same everywhere. A mask then varies along fewer axes."""
+    left, right = map(_expression, args)
+    if left is None or right is None or args[0].dtype not in (dtypes.I32, dtypes.I64):
+        return None
+    condition = right - left - int(op == "less")
+    return True if sym.proves(condition) else False if sym.proves(sym.negate(condition)) else None
 
 
 def _unchanged_operand(op: str, args: Sequence[Node]) -> Node | None:
@@ -43,9 +72,11 @@ def _unchanged_operand(op: str, args: Sequence[Node]) -> Node | None:
     if op == "where" and (condition := fold.uniform_value(args[0])) is not None:
         return args[1] if condition else args[2]
     neutral = {"add": 0, "sub": 0, "mul": 1, "div": 1, "pow": 1}.get(op)
+    if op in ("and", "or") and args[0].dtype == dtypes.BOOL:
+        neutral = op == "and"
     if neutral is not None and fold.uniform_value(args[1]) == neutral:
         return args[0]
-    if op in ("add", "mul") and fold.uniform_value(args[0]) == neutral:
+    if op in ("add", "mul", "and", "or") and neutral is not None and fold.uniform_value(args[0]) == neutral:
         return args[1]
     return None
 

@@ -6,8 +6,10 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from wgrt.ir import dtypes, graph, guards
@@ -17,6 +19,7 @@ from wgrt.ir.graph import Constant, Node, Sizes
 from wgrt.ir.symbolic import Dim, Shape
 
 SMALL = 64  # elements
+_FINEST = 1 << 12  # the largest denominator of a size in floats, which is far from underflow in any type
 
 
 def constant(value: Any, dtype: np.dtype | None = None) -> Node:
@@ -82,8 +85,10 @@ def finish(node: Node) -> Node:
             array = apply(node, [arg.array for arg in node.args if isinstance(arg, Constant)], {})
             return graph.intern(Constant(node.shape, node.dtype, (), array.copy()))
         folded = _fold_sizes(node) if dtypes.kind(node.dtype) in "iub" else None
-        if folded is not None and all(_fits(x, node.dtype) for x in folded.flat):
-            return sizes(folded, node.dtype)
+    else:
+        folded = _fold_scaled_sizes(node) if small and _truncates(node) else None
+    if folded is not None and all(_fits(x, node.dtype) for x in folded.flat):
+        return sizes(folded, node.dtype)
     return graph.intern(node)
 
 
@@ -146,3 +151,81 @@ def _fold_sizes(node: Node) -> np.ndarray | None:
     if isinstance(node, graph.Map) and node.op in _ON_SIZES:
         return np.asarray(np.frompyfunc(_ON_SIZES[node.op], len(args), 1)(*args), object)
     return None
+
+
+# Sizes that pass through floats, as in `int(height * 0.5)` or `ceil(width / 7)`
+
+
+@dataclass(frozen=True)
+class _Ratio:
+    """A float that is `top / bottom`: exactly if `bottom` is a power of two, and otherwise rounded once."""
+
+    top: Dim
+    bottom: int = 1
+
+    @property
+    def exact(self) -> bool:
+        return self.bottom.bit_count() == 1
+
+
+def _truncates(node: Node) -> bool:
+    is_cast = isinstance(node, graph.Map) and node.op == "cast" and not node.constant
+    return is_cast and node.dtype in (dtypes.I32, dtypes.I64) and dtypes.is_float(node.args[0].dtype)
+
+
+def _ratio_of(x: Any) -> _Ratio | None:
+    if isinstance(x, int | sym.Sym):
+        return _Ratio(x)
+    return _Ratio(*float(x).as_integer_ratio()) if np.isfinite(x) else None
+
+
+def _on_ratios(op: str, a: _Ratio, b: _Ratio | None = None) -> _Ratio | None:
+    if op in ("floor", "ceil"):
+        return _Ratio(a.top // a.bottom if op == "floor" else sym.ceildiv(a.top, a.bottom))
+    if op in ("cast", "convert"):
+        return a
+    if b is None or not (a.exact and b.exact):
+        return None
+    if op in ("add", "sub"):
+        bottom = max(a.bottom, b.bottom)
+        return _Ratio(_ON_SIZES[op](a.top * (bottom // a.bottom), b.top * (bottom // b.bottom)), bottom)
+    if op == "mul" and (isinstance(a.top, int) or isinstance(b.top, int)):
+        return _Ratio(a.top * b.top, a.bottom * b.bottom)
+    if op in ("div", "div_exact") and isinstance(b.top, int) and b.top != 0:
+        return _Ratio(a.top * (b.bottom if b.top > 0 else -b.bottom), a.bottom * abs(b.top))
+    return None
+
+
+def _fold_scaled_sizes(node: Node) -> np.ndarray | None:
+    """The elements of a cast to integers, if integer arithmetic on the sizes gives just what the floats would.
+
+    It does while every numerator fits the mantissa, since a quotient is then never rounded to a whole number.
+    """
+
+    def computed(n: Node) -> bool:
+        small = isinstance(n.size, int) and 0 < n.size <= SMALL and not isinstance(n, graph.Input | graph.Call)
+        fixed = all(atom.indexed for x in n.expressions() for atom in sym.variables(x))
+        return small and fixed and dtypes.is_float(n.dtype) and dtypes.bits(n.dtype) >= 16
+
+    ratios: dict[Node, np.ndarray] = {}
+    conditions: list[Dim] = []
+    for n in graph.walk(node.args, stop=lambda n: not computed(n)):
+        if not (computed(n) or isinstance(n, Sizes)):
+            return None
+        args = [ratios[arg] for arg in n.args]
+        if (known := elements(n)) is not None:
+            result = np.frompyfunc(_ratio_of, 1, 1)(known)
+        elif isinstance(n, graph.Map):
+            result = np.frompyfunc(_on_ratios, 1 + len(args), 1)(n.op, *args) if len(args) <= 2 else None
+        else:
+            result = apply(n, args, {}) if isinstance(n, graph.View | graph.Concat) else None
+        ratios[n] = np.asarray(result, object)
+        if any(x is None or x.bottom > _FINEST for x in ratios[n].flat):
+            return None
+        if computed(n):
+            limit = 2 ** int(ml_dtypes.finfo(n.dtype).nmant)
+            conditions += (sym.all_of(limit - x.top, limit + x.top) for x in ratios[n].flat)
+    if any(sym.proves(sym.negate(c)) for c in conditions) or not all(map(guards.decide, conditions)):
+        return None
+    whole = np.frompyfunc(lambda x: x.top if x.bottom == 1 else _truncating_divide(x.top, x.bottom), 1, 1)
+    return np.asarray(whole(ratios[node.args[0]]), object)

@@ -87,21 +87,26 @@ class _Fuser:
         self.after: dict[Node, tuple[Node, frozenset[Node]]] = {}  # a Call, and the elementwise steps from it
         self.epilogues: set[Node] = set()  # storing one of these costs nothing, as its Call is then not stored
         self.statistics: set[Node] = set()  # computed from the reductions of a row, once for the row
+        self.passes: dict[Node, int] = {}  # the reductions of its row, one after another, that a node waits for
         self.free: set[Node] = set(given) - {node for node in given if isinstance(node, graph.Input)}
         self.cost: dict[Node, tuple[int, int]] = {}  # of computing one element: the work, and the full-size loads
         for node in order:
             self._describe(node, users)
 
     def _describe(self, node: Node, users: Mapping[Node, list[Node | None]]) -> None:
+        if _fusable_row(node) or isinstance(node, graph.Map) or views.is_broadcast(node):
+            self.passes[node] = _fusable_row(node) + max(self.passes.get(arg, 0) for arg in node.args)
         if isinstance(node, graph.Call):
             self.statistics.update([node] if _fusable_row(node) else [])
             return
         if self.free.issuperset(node.args):  # made of weights and positions
             self.free.add(node)
         work = loads = 0
+        reread = isinstance(node, graph.View) and (len(users[node]) > 1 or _stretches(node))
         for arg in set(node.args):
             arg_work, arg_loads = self.cost.get(arg, (2, 1)) if fold.uniform_value(arg) is None else (0, 0)
-            if len(users[arg]) > 1 and not isinstance(arg, graph.View) and not self._is_cheap(arg):
+            shared = len(users[arg]) > 1 or (reread and arg in self.epilogues)
+            if shared and not isinstance(arg, graph.View) and not self._is_cheap(arg):
                 arg_work, arg_loads = 2, 1
             work, loads = work + arg_work, loads + arg_loads * (not sym.proves(CACHED - arg.size))
         if isinstance(node, graph.Map):
@@ -158,6 +163,8 @@ class _Fuser:
         if isinstance(node, graph.Map) and node.op == "copy":
             return False
         if node in self.epilogues and any(site.tiled for site in sites):  # its Call would be stored in its place
+            return False
+        if self.passes.get(node, 0) > 1 and any(site.tiled for site in sites):  # each would take a kernel
             return False
         if len(places) == 1 and not any(site.repeated for site in sites):
             return True

@@ -10,7 +10,7 @@ import ml_dtypes
 
 from wgrt.frontend.registry import one_of, op, require
 from wgrt.frontend.value import Value, apply, full, where
-from wgrt.ir import dtypes, fold
+from wgrt.ir import build, dtypes, fold, graph
 
 
 def _direct(name: str, operation: str, arity: int, kinds: str) -> None:
@@ -82,6 +82,11 @@ def sign(x: Value) -> Value:
 @op("Mod")
 def mod(a: Value, b: Value, *, fmod: int = 0) -> Value:
     one_of("fmod", fmod, (0, 1))
+    divisor = fold.uniform_value(b.node) if b.size == 1 and b.rank <= a.rank and b.dtype == a.dtype else None
+    if isinstance(a.node, graph.Sizes) and not fmod and divisor is not None and divisor > 0:
+        # One expression serves for sizes of either sign, and for those that divide and those that do not.
+        rests = [x - x // int(divisor) * int(divisor) for x in a.node.values]
+        return Value(fold.sizes(rests, a.dtype)).reshape(*a.shape)
     rest = a.rem(b)
     if fmod or dtypes.kind(a.dtype) == "u":
         return rest
@@ -108,6 +113,7 @@ def bit_shift(x: Value, y: Value, *, direction: str) -> Value:
 
 @op("IsInf")
 def is_inf(x: Value, *, detect_negative: int = 1, detect_positive: int = 1) -> Value:
+    x = Value(build.before_float64(x.node))
     largest = float(ml_dtypes.finfo(dtypes.working(x.dtype)).max)
     none = full(x.shape, False, dtypes.BOOL)
     return (x > largest if detect_positive else none) | (x < -largest if detect_negative else none)
