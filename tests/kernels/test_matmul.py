@@ -132,3 +132,11 @@ def test_float16_products_are_summed_in_float32(rows, every_device):
     data = model(f"(float16[{rows}, 6000] a) => (y) {{ y = MatMul(a, w) }}", w=np.full((6000, 8), 0.75, np.float16))
     (y,) = wgrt.InferenceSession(data, providers=every_device).run(None, {"a": np.ones((rows, 6000), np.float16)})
     assert_close(y, np.full((rows, 8), 4500, np.float16))
+
+
+@pytest.mark.parametrize(("rows", "columns"), [(9, 12), (1, 1), (2, 7)])
+def test_few_results_of_a_very_long_sum_are_split(rows, columns, both_drivers):
+    data = model(f"(float[2, {rows}, K] a, float[2, K, {columns}] b) => (y) {{ p = MatMul(a, b) y = Relu(p) }}")
+    runs = [{"a": normal(2, rows, k) + 1, "b": normal(2, k, columns) + 1} for k in (8191, 8192, 20001)]
+    session = check(data, *runs, providers=both_drivers)
+    assert [len(kernels_run(session, feeds)) for feeds in runs] == [1, 2, 2]

@@ -18,7 +18,7 @@ from wgrt.wgsl import operations, types
 from wgrt.wgsl.emitter import Emitter, Position, Term
 from wgrt.wgsl.shader import Launch, Shader, Target
 
-SHORT_ROW = 16  # elements, up to which a row takes one thread
+SHORT_ROW = 32  # elements, up to which a row takes one thread
 IN_REGISTERS = 8  # vectors that one thread keeps
 
 # The size of a subgroup and its relation to `t` are the driver's choice, so neither is assumed.

@@ -10,7 +10,7 @@ from pkgutil import iter_modules
 from wgrt import kernels
 from wgrt.ir import build, graph
 from wgrt.ir.kernel import Kernel
-from wgrt.kernels import attention, decode, map, matmul, matmul_units, matvec, reduce, registry, tiles, variants
+from wgrt.kernels import attention, decode, map, matmul, matmul_units, matvec, reduce, registry, split, tiles, variants
 from wgrt.wgsl.shader import Launch, Target
 
 for _module in iter_modules(kernels.__path__):  # fills the registry
@@ -28,17 +28,26 @@ def launches(kernels: Sequence[Kernel], target: Target) -> list[Launch]:
         case (graph.Reduce(), *_):
             return reduce.launches(kernel, target)
         case (graph.MatMul() as node,):
-            few_rows = -1 if isinstance(node, graph.PackedMatMul) else build.FEW_ROWS - matmul.operands(kernel)[0].rows
-            ladder = [
-                (when, partial(_tiled, kernel, target, tile)) for when, tile in tiles.for_matmul(kernel, target.caps)
-            ]
-            return variants.first_that_holds([(few_rows, partial(matvec.launches, kernel, target)), *ladder])
+            ladder = (split.condition(node), _split), (variants.OTHERWISE, _product)
+            return variants.first_that_holds((when, partial(write, kernel, target)) for when, write in ladder)
         case (graph.Attention() as node,) if attention.operands(node)[0].rows == 1:
             return decode.launches(kernel, target)
         case (graph.Attention(),):
             layouts = tiles.for_attention(kernel, target.caps)
             return variants.first_that_holds((when, partial(attention.write, kernel, target, x)) for when, x in layouts)
     raise AssertionError(f"no template computes {kernel.anchors}")
+
+
+def _split(kernel: Kernel, target: Target) -> list[Launch]:
+    multiply, add = split.halves(kernel)
+    return _product(multiply, target) + reduce.launches(add, target)
+
+
+def _product(kernel: Kernel, target: Target) -> list[Launch]:
+    packed = isinstance(kernel.anchors[0], graph.PackedMatMul)
+    few_rows = -1 if packed else build.FEW_ROWS - matmul.operands(kernel)[0].rows
+    ladder = [(when, partial(_tiled, kernel, target, tile)) for when, tile in tiles.for_matmul(kernel, target.caps)]
+    return variants.first_that_holds([(few_rows, partial(matvec.launches, kernel, target)), *ladder])
 
 
 def _tiled(kernel: Kernel, target: Target, tile: tiles.MatmulTile) -> list[Launch]:
