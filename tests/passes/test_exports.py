@@ -160,3 +160,41 @@ def test_a_padding_mask_is_not_stored_for_every_query(device):
     # Each tensor has a guard that it fits its buffer, and none of them grows with the square of the length.
     guards = session._plans.replays[0].plan.stages[0].guards
     assert all(len(set(term)) == len(term) for guard in guards for term in sym.terms_of(guard))
+
+
+def test_padding_that_is_worked_out_in_floats(device):
+    data = model(
+        """(float[N] x) => (y) {
+            n = Shape(x)
+            real = Cast<to = 1>(n)
+            strides = Div(real, stride)
+            steps = Ceil(strides)
+            covered = Mul(steps, stride)
+            less = Neg(real)
+            needed = Sum(covered, less, minus_one)
+            clipped = Max(needed, nought)
+            after = Cast<to = 7>(clipped)
+            pads = Concat<axis = 0>(zero, after)
+            y = Pad(x, pads)
+        }""",
+        stride=np.float32(4),
+        minus_one=np.float32(-1),
+        nought=np.float32(0),
+        zero=[0],
+    )
+    assert_one_plan_and_no_wait(check(data, *lengths(9, 10, 11, 12), providers=device))
+
+
+def resizing(scale):
+    graph = '(float[N] x) => (y) { y = Resize<mode = "nearest">(x, , scales) }'
+    return model(graph, scales=np.array([scale], np.float32))
+
+
+@pytest.mark.parametrize("scale", [0.7, 1.2, 1 / 3])
+def test_a_scale_that_float32_cannot_hold_takes_one_plan(device, scale):
+    assert_one_plan_and_no_wait(check(resizing(scale), *lengths(30, 7, 90, 101), providers=device))
+
+
+def test_a_scaled_length_that_float32_rounds_down_is_one_short(device):
+    session = check(resizing(0.53), *lengths(7, 100, 101), providers=device)
+    assert len(session.run(None, *lengths(100))[0]) == 52

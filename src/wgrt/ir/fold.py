@@ -184,9 +184,11 @@ def _on_ratios(op: str, a: _Ratio, b: _Ratio | None = None) -> _Ratio | None:
         return _Ratio(a.top // a.bottom if op == "floor" else sym.ceildiv(a.top, a.bottom))
     if op in ("cast", "convert"):
         return a
+    if op == "neg":
+        return _Ratio(-a.top, a.bottom)
     if b is None or not (a.exact and b.exact):
         return None
-    if op in ("add", "sub"):
+    if op in ("add", "sub", "min", "max"):
         bottom = max(a.bottom, b.bottom)
         return _Ratio(_ON_SIZES[op](a.top * (bottom // a.bottom), b.top * (bottom // b.bottom)), bottom)
     if op == "mul" and (isinstance(a.top, int) or isinstance(b.top, int)):

@@ -140,6 +140,16 @@ def _interpolate(x: Value, along: _Axis, cubic: float | None, squeeze: float, ex
     return total / reduce(Value.__add__, weights.values()) if exclude_outside or squeeze < 1 else total
 
 
+def _rounds_alike(length: Dim, scale: float, simple: Fraction) -> bool:
+    """Whether `length * scale`, rounded to float32, has the whole part of `length * simple`."""
+    shortfall = simple - Fraction(scale)
+    longest = int(1 / (simple.denominator * (abs(shortfall) + simple / 2**23)))  # which errs by less than one step
+    # A product that should be whole is rounded up to that only from within half of a float's spacing.
+    return guards.decide(longest - length) and (
+        shortfall < simple / 2**25 or guards.decide(length % simple.denominator - 1)
+    )
+
+
 def _targets(lengths: list[Dim], scales: Value | None, sizes: Value | None, policy: str) -> list[tuple[Dim, Dim, Dim]]:
     """For each axis: its new length, and the numerator and denominator of its scale."""
     one_of("keep_aspect_ratio_policy", policy, ("stretch", "not_larger", "not_smaller"))
@@ -151,7 +161,7 @@ def _targets(lengths: list[Dim], scales: Value | None, sizes: Value | None, poli
         for length, scale in zip(lengths, fetch.numbers(given[0])):
             require(scale > 0, f"a scale is {scale}")
             p, q = _fraction(scale).as_integer_ratio()
-            exact = q == 1 or (p / q == scale and q < 256)  # otherwise the length is rounded as float32 rounds it
+            exact = q == 1 or (p / q == scale and q < 256) or _rounds_alike(length, scale, Fraction(p, q))
             count = length * p // q if exact else int(np.float32(guards.pin(length)) * np.float32(scale))
             targets.append((guards.extent(count), p, q))
         return targets
