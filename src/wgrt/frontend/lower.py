@@ -9,7 +9,7 @@ from itertools import count
 from typing import Any
 
 from wgrt import errors
-from wgrt.frontend import fetch, functions, registry
+from wgrt.frontend import fetch, functions, registry, support
 from wgrt.frontend import ops as _  # noqa: F401 (fills the registry)
 from wgrt.frontend.containers import Absent, Anything, Subgraph, Tensors
 from wgrt.frontend.model import Body, Declared, Model, Operation, Reference
@@ -137,6 +137,8 @@ class _Lowering:
         context = {"opset": opset, "outputs": len(operation.outputs)}
         attributes |= {name: value for name, value in context.items() if name in operator.signature.parameters}
         self.pauses.place, self.pauses.count = place, 0
+        if "f" in place:  # the caller of a function decides which inputs its steps get
+            support.check_inputs(operation, operator, inputs)
         results = operator.lower(*inputs, **attributes)
         return results if isinstance(results, list | tuple) else [results]
 

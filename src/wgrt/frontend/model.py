@@ -93,9 +93,7 @@ def load(source: str | os.PathLike[str] | bytes) -> Model:
     proto = _parse(data, what)
     del data
     reader = TensorReader(folder)
-    body = _graph(proto.graph, reader)
-    if body.captured:
-        raise errors.InvalidGraph(f"The model reads {sorted(body.captured)[0]!r}, which nothing produces.")
+    body = _closed(_graph(proto.graph, reader), "The model")
     imports = [*(entry for function in proto.functions for entry in function.opset_import), *proto.opset_import]
     metadata = {
         "producer_name": proto.producer_name,
@@ -108,6 +106,12 @@ def load(source: str | os.PathLike[str] | bytes) -> Model:
     }
     functions = {(_domain(f.domain), _op_type(f.name, f.overload)): read_function(f, reader) for f in proto.functions}
     return Model(body, {_domain(entry.domain): entry.version for entry in imports}, functions, metadata, reader)
+
+
+def _closed(body: Body, what: str) -> Body:
+    if body.captured:
+        raise errors.InvalidGraph(f"{what} reads {min(body.captured, key=str)!r}, which nothing produces.")
+    return body
 
 
 def _parse(data: bytes, what: str) -> onnx.ModelProto:
@@ -160,6 +164,7 @@ def read_function(function: onnx.FunctionProto, reader: TensorReader) -> Body:
         tuple(Declared(name, None, None) for name in names) for names in (function.input, function.output)
     )
     body = _body(inputs, outputs, {}, [_operation(node, reader) for node in function.node])
+    _closed(body, f"Function {function.name!r}")
     body.given.update((attribute.name, read_attribute(attribute, reader)) for attribute in function.attribute_proto)
     return body
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import inspect
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import chain, repeat
 from typing import Any
 
 from onnx import defs
@@ -51,23 +51,24 @@ def _operations(bodies: list[Body]) -> Iterator[Operation]:
             yield operation
 
 
+def check_inputs(operation: Operation, operator: registry.Operator, inputs: Sequence[Any]) -> None:
+    """`inputs` has None for those that are left out."""
+    parameters = (p for p in operator.signature.parameters.values() if p.kind is p.POSITIONAL_OR_KEYWORD)
+    for parameter, value in zip(parameters, chain(inputs, repeat(None))):
+        if value is None and parameter.default is parameter.empty:
+            raise errors.InvalidGraph(f"{operation.label} lacks its input {parameter.name}.")
+
+
 def _check_call(operation: Operation, operator: registry.Operator, opset: int) -> None:
-    inputs = list(operation.inputs)
-    while inputs and not inputs[-1]:
+    inputs = [name or None for name in operation.inputs]
+    while inputs and inputs[-1] is None:
         inputs.pop()
     context = {name: 0 for name in ("opset", "outputs") if name in operator.signature.parameters}
     try:
-        bound = operator.signature.bind(*inputs, **operation.attributes, **context)
+        operator.signature.bind(*inputs, **operation.attributes, **context)
     except TypeError as error:
         raise errors.InvalidGraph(f"{operation.label} has the wrong inputs or attributes: {error}.") from None
-    for name, value in bound.arguments.items():
-        parameter = operator.signature.parameters[name]
-        if (
-            value == ""
-            and parameter.kind is not parameter.KEYWORD_ONLY
-            and parameter.default is inspect.Parameter.empty
-        ):
-            raise errors.InvalidGraph(f"{operation.label} lacks its input {name}.")
+    check_inputs(operation, operator, inputs)
     schema = functions.schema(operation.domain, operation.op_type, opset) if operation.attributes else None
     for name, value in operation.attributes.items():
         attribute: Any = schema and schema.attributes.get(name)
