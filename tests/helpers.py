@@ -81,5 +81,6 @@ def is_software(providers):
 
 def python(code, **environment):
     """Run a program in a process of its own, with these variables added to its environment."""
-    variables = os.environ | {"PYTHONPATH": os.path.dirname(__file__)} | environment
+    path = os.pathsep.join(filter(None, [os.path.dirname(__file__), os.environ.get("PYTHONPATH")]))
+    variables = os.environ | {"PYTHONPATH": path} | environment
     return subprocess.run([sys.executable, "-c", dedent(code)], env=variables, capture_output=True, text=True)
