@@ -135,3 +135,23 @@ def test_a_forked_child_gets_an_error_and_not_a_hang():
         """
     )
     assert "'spawn'" in done.stdout and done.stdout.endswith("-1.0\n"), done.stderr
+
+
+def test_later_runs_do_not_change_a_result_that_a_forked_child_holds():
+    done = python(
+        """
+        import os, numpy as np, helpers, wgrt
+        session = wgrt.InferenceSession(helpers.model("(float[N] x) => (y) { y = Neg(x) }"))
+        (y,) = session.run(None, {"x": np.ones(1 << 18, "f")})
+        wait, go = os.pipe()
+        if os.fork() == 0:
+            os.read(wait, 1)
+            print(np.unique(y), flush=True)
+            os._exit(0)
+        del y
+        later = [session.run(None, {"x": np.full(1 << 18, 7, "f")}) for _ in range(3)]
+        os.write(go, b".")
+        os.wait()
+        """
+    )
+    assert done.stdout == "[-1.]\n", done.stderr

@@ -13,11 +13,12 @@ ALIGNMENT = 16  # every buffer holds whole vectors, so a kernel may load or stor
 
 
 class Buffer:
-    __slots__ = ("gpu", "handle", "host", "size")
+    __slots__ = ("gpu", "handle", "host", "reusable", "size")
 
     def __init__(self, gpu: Any, host: np.ndarray | None = None) -> None:
         self.gpu, self.handle, self.size = gpu, gpu._internal, gpu.size
         self.host = host  # its bytes, if it lies in our memory
+        self.reusable = True
 
 
 class Lease:
@@ -107,6 +108,9 @@ class Pool:
     def _collect(self) -> None:
         while self._returned:
             buffer = self._returned.popleft()
+            if not buffer.reusable:
+                self._destroy(buffer)
+                continue
             self._idle[buffer.size] = idle = self._idle.pop(buffer.size, {})
             idle[buffer] = None
             self.idle_bytes += buffer.size

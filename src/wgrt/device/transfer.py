@@ -11,9 +11,11 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import Any
+from weakref import WeakSet
 
 import numpy as np
 
+from wgrt.device import drivers
 from wgrt.device.drivers import Driver
 from wgrt.device.pool import Buffer, Lease, Pool, padded
 from wgrt.device.recorder import Recorder
@@ -42,11 +44,26 @@ def copy_bytes(target: np.ndarray, source: np.ndarray) -> None:
             other.result()
 
 
+_lent: WeakSet[Lease] = WeakSet()
+
+
+def _retire_lent() -> None:
+    """A forked child shares these buffers' memory, so no later run may write into them."""
+    with drivers.LOCK:
+        for lease in _lent:
+            lease.buffer.reusable = False
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_retire_lent)
+
+
 class _Lent:
     """The base of an array that lies in a leased host buffer."""
 
     def __init__(self, lease: Lease, nbytes: int) -> None:
         assert lease.buffer.host is not None
+        _lent.add(lease)
         self._lease, self.__array_interface__ = lease, lease.buffer.host[:nbytes].__array_interface__
 
 

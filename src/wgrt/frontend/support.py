@@ -27,7 +27,7 @@ def check(model: Model) -> None:
         raise errors.NotImplemented(f"The model uses opset {model.opsets['']}, and the newest known is {newest}.")
     unsupported: defaultdict[str, list[str]] = defaultdict(list)
     checks = []
-    for operation in _operations([model.body, *model.functions.values()]):
+    for operation in operations([model.body, *model.functions.values()]):
         domain, op_type = operation.domain, operation.op_type
         opset = model.opsets.get(domain, 1)
         if (operator := model.operator(domain, op_type)) is not None:
@@ -44,7 +44,8 @@ def check(model: Model) -> None:
         _check_call(*arguments)
 
 
-def _operations(bodies: list[Body]) -> Iterator[Operation]:
+def operations(bodies: list[Body]) -> Iterator[Operation]:
+    """Those of the graphs and of every graph inside them."""
     for body in bodies:
         for operation in body.operations:
             bodies.extend(operation.bodies())

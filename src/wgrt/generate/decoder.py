@@ -42,6 +42,15 @@ class Decoder:
     def has_positions(self) -> bool:
         return any(declared.name == "position_ids" for declared in self.model.body.inputs)
 
+    @property
+    def takes_padding(self) -> bool:
+        """Whether rows can be padded on the left. GroupQueryAttention is told of that only in the outermost graph."""
+        body = self.model.body
+        inner = [*self.model.functions.values(), *(graph for op in body.operations for graph in op.bodies())]
+        if any(op.op_type == "GroupQueryAttention" for op in support.operations(inner)):
+            return False
+        return self.has_positions or bool(grouped_attentions(body))
+
 
 def grouped_attentions(body: Body) -> list[Operation]:
     return [operation for operation in body.operations if operation.op_type == "GroupQueryAttention"]
@@ -141,4 +150,4 @@ def _context_length(model: Model, folder: Path) -> int | None:
     stated.append(genai_settings(folder).get("context_length"))
     tables = (model.body.initializers.get(name) for op in grouped_attentions(model.body) for name in op.inputs[7:8])
     stated += [table.shape[0] for table in tables if table is not None]
-    return min((length for length in stated if isinstance(length, int)), default=None)
+    return min((int(length) for length in stated if isinstance(length, int | float)), default=None)

@@ -13,7 +13,7 @@ import numpy as np
 
 from wgrt.device.context import Array, DeviceTensor, context
 from wgrt.errors import InvalidArgument
-from wgrt.generate.decoder import grouped_attentions, open_decoder
+from wgrt.generate.decoder import open_decoder
 from wgrt.generate.memory import Memory
 from wgrt.generate.sampling import Method, Sampling, check_count
 from wgrt.generate.step import step_model
@@ -76,9 +76,10 @@ class Generator:
                 f"The prompt has {longest} tokens, but the model's context holds {self.context_length}."
             )
         pads = [longest - len(row) for row in rows]
-        if any(pads) and not self._decoder.has_positions and not grouped_attentions(self._decoder.model.body):
+        if any(pads) and not self._decoder.takes_padding:
             raise InvalidArgument(
-                "The model has no position_ids input, so the prompts of a batch must be equally long."
+                "The model has no position_ids input, or has its attention inside a branch or a function, "
+                "so the prompts of a batch must be equally long."
             )
         return np.array([np.pad(row, (pad, 0), "edge") for row, pad in zip(rows, pads)], np.int32), pads
 
