@@ -55,3 +55,22 @@ def tokens(batch, length):
     rng = np.random.default_rng([batch, length])
     mask = np.arange(length) < rng.integers(1, length + 1, (batch, 1))
     return {"ids": rng.integers(0, 50, (batch, length)), "mask": mask.astype(np.int64)}
+
+
+def masked_attention(kind, depth, width, after="weights = Identity(soft)", queries="Q"):
+    """Two heads with an additive mask. `after` is what becomes of the softmax."""
+    dtype = np.float32 if kind == "float" else np.float16
+    return model(
+        f"""({kind}[B, 2, {queries}, {depth}] q, {kind}[B, 2, K, {depth}] k, {kind}[B, 2, K, {width}] v,
+             {kind}[B, 1, {queries}, K] mask) => (y) {{
+            turned = Transpose<perm = [0, 1, 3, 2]>(k)
+            products = MatMul(q, turned)
+            scaled = Mul(products, scale)
+            scores = Add(scaled, mask)
+            soft = Softmax(scores)
+            {after}
+            y = MatMul(weights, v)
+        }}""",
+        scale=dtype(depth**-0.5),
+        zero=dtype(0),
+    )

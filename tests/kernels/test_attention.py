@@ -1,30 +1,13 @@
 import numpy as np
 import pytest
-from helpers import assert_close, check, context_of, kernels_run, model, normal, templates_run
+from helpers import assert_close, check, context_of, kernels_run, normal, templates_run
+from networks import masked_attention
 from tile_tables import label, tiles_of
 
 import wgrt
 from wgrt.kernels import attention, decode, tiles
 
 pytestmark = pytest.mark.usefixtures("checked_accesses")
-
-
-def masked(kind, depth, width, after="weights = Identity(soft)", queries="Q"):
-    dtype = np.float32 if kind == "float" else np.float16
-    return model(
-        f"""({kind}[B, 2, {queries}, {depth}] q, {kind}[B, 2, K, {depth}] k, {kind}[B, 2, K, {width}] v,
-             {kind}[B, 1, {queries}, K] mask) => (y) {{
-            turned = Transpose<perm = [0, 1, 3, 2]>(k)
-            products = MatMul(q, turned)
-            scaled = Mul(products, scale)
-            scores = Add(scaled, mask)
-            soft = Softmax(scores)
-            {after}
-            y = MatMul(weights, v)
-        }}""",
-        scale=dtype(depth**-0.5),
-        zero=dtype(0),
-    )
 
 
 def draw(batch, queries, keys, depth, width, dtype=np.float32):
@@ -56,7 +39,7 @@ def ragged(tile):
 def test_a_tile_at_ragged_lengths(tile, every_device, monkeypatch):
     force(tile, every_device, monkeypatch)
     runs = [draw(*lengths, 12, 8) for lengths in ragged(tile)]
-    session = check(masked("float", 12, 8), *runs, providers=every_device)
+    session = check(masked_attention("float", 12, 8), *runs, providers=every_device)
     assert kernels_run(session, runs[0]) == [f"attention {tile.queries}x{tile.keys}"]
 
 
@@ -64,13 +47,13 @@ def test_a_tile_at_ragged_lengths(tile, every_device, monkeypatch):
 def test_a_tile_on_matrix_units(tile, device_named, monkeypatch):
     force(tile, device_named("dawn"), monkeypatch)
     runs = [draw(*lengths, 24, 24, np.float16) for lengths in ragged(tile)]
-    (name,) = kernels_run(check(masked("float16", 24, 24), *runs, providers=device_named("dawn")), runs[0])
+    (name,) = kernels_run(check(masked_attention("float16", 24, 24), *runs, providers=device_named("dawn")), runs[0])
     assert name.startswith("attention units")
 
 
 @pytest.mark.parametrize(("depth", "width"), [(2, 1), (7, 5), (64, 64), (80, 33), (128, 128), (256, 256), (260, 4)])
 def test_heads_of_any_size(depth, width, both_drivers):
-    check(masked("float", depth, width), draw(1, 19, 37, depth, width), providers=both_drivers)
+    check(masked_attention("float", depth, width), draw(1, 19, 37, depth, width), providers=both_drivers)
 
 
 @pytest.mark.parametrize(("kind", "depth", "width"), [("float", 64, 64), ("float", 7, 5), ("float16", 16, 24)])
@@ -80,12 +63,12 @@ def test_one_query_against_any_number_of_keys(kind, depth, width, every_device):
         feeds = draw(2, 2, keys, depth, width, np.float32 if kind == "float" else np.float16)
         # One batch sees only its last key, and the other most of them.
         runs.append(feeds | {"q": feeds["q"][:, :, :1], "mask": feeds["mask"][0, 0].reshape(2, 1, 1, keys)})
-    session = check(masked(kind, depth, width, queries=1), *runs, providers=every_device)
+    session = check(masked_attention(kind, depth, width, queries=1), *runs, providers=every_device)
     assert kernels_run(session, runs[0]) == ["attention decode"]
 
 
 def test_float16_without_matrix_units(device):
-    check(masked("float16", 16, 6), draw(2, 21, 70, 16, 6, np.float16), providers=device)
+    check(masked_attention("float16", 16, 6), draw(2, 21, 70, 16, 6, np.float16), providers=device)
 
 
 @pytest.mark.parametrize("cleaned", [False, True])
@@ -94,12 +77,12 @@ def test_a_row_that_sees_no_key(cleaned, both_drivers):
     after = "bad = IsNaN(soft) weights = Where(bad, zero, soft)" if cleaned else "weights = Identity(soft)"
     feeds = draw(1, 5, 45, 12, 8)
     feeds["mask"][:, :, 1], feeds["mask"][:, :, 2] = -np.inf, np.finfo(np.float32).min
-    session = check(masked("float", 12, 8, after), feeds, providers=both_drivers)
+    session = check(masked_attention("float", 12, 8, after), feeds, providers=both_drivers)
     assert templates_run(session, feeds) == ["attention"]
 
 
 def test_scores_far_beyond_the_range_of_exp(both_drivers):
     feeds = draw(1, 4, 100, 12, 8)
     feeds["mask"][:] = 1000 * np.arange(100) - 5e4
-    (y,) = wgrt.InferenceSession(masked("float", 12, 8), providers=both_drivers).run(None, feeds)
+    (y,) = wgrt.InferenceSession(masked_attention("float", 12, 8), providers=both_drivers).run(None, feeds)
     assert_close(y, np.repeat(feeds["v"][:, :, -1:], 4, 2))

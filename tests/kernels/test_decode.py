@@ -2,7 +2,8 @@
 
 import numpy as np
 import pytest
-from helpers import assert_close, check, kernels_run, model, normal
+from helpers import assert_close, check, kernels_run, normal
+from networks import masked_attention
 
 import wgrt
 from wgrt.kernels.decode import KEYS, LONG, MANY_HEADS, SPAN
@@ -12,22 +13,8 @@ pytestmark = pytest.mark.usefixtures("checked_accesses")
 WHOLE, SPLIT = ["attention decode"], ["attention decode", "attention merge"]
 
 
-def masked(depth, width, kind="float", after="weights = Identity(soft)"):
-    dtype = np.float32 if kind == "float" else np.float16
-    return model(
-        f"""({kind}[B, 2, 1, {depth}] q, {kind}[B, 2, K, {depth}] k, {kind}[B, 2, K, {width}] v,
-             {kind}[B, 1, 1, K] mask) => (y) {{
-            turned = Transpose<perm = [0, 1, 3, 2]>(k)
-            products = MatMul(q, turned)
-            scaled = Mul(products, scale)
-            scores = Add(scaled, mask)
-            soft = Softmax(scores)
-            {after}
-            y = MatMul(weights, v)
-        }}""",
-        scale=dtype(depth**-0.5),
-        zero=dtype(0),
-    )
+def masked(depth, width, kind="float", **options):
+    return masked_attention(kind, depth, width, queries=1, **options)
 
 
 def draw(keys, depth, width, batch=2, dtype=np.float32):

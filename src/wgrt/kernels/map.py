@@ -18,10 +18,6 @@ from wgrt.wgsl.shader import Launch, Shader, Target
 THREADS = 256
 
 
-def launches(kernel: Kernel, target: Target) -> list[Launch]:
-    return together([kernel], target)
-
-
 def together(kernels: Sequence[Kernel], target: Target) -> list[Launch]:
     shader, parts = Shader(target), []
     start: Dim = 0

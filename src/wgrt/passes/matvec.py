@@ -29,8 +29,9 @@ def fuse_matvecs(roots: Sequence[Node]) -> list[Node]:
                 and len(b.shape) == 2
                 and not a.constant
                 and sym.proves(build.FEW_ROWS - sym.product(a.shape[:-1]))
+                and b.shape[1] % 4 == 0
             ):
-                return _as_sum(a, b, node) if b.shape[1] % 4 == 0 else build.rebuild(node, args)
+                return _as_sum(a, b, node)
         return build.rebuild(node, args)
 
     rewritten = graph.rewrite(roots, rule)
