@@ -14,6 +14,7 @@ from pathlib import Path
 import numpy as np
 
 import wgrt
+from wgrt.device.timing import collecting
 
 
 def report(case, each):
@@ -26,10 +27,12 @@ def report(case, each):
         before = time.perf_counter()
         session.run([first], feeds)
         calls.append(time.perf_counter() - before)
-    runs = [[], [], []]
-    for timings in runs:
-        session._run([(first, False)], feeds, timings)
-    timed = [(run[0][0], min(seconds for _, seconds in run)) for run in zip(*runs)]
+    runs = []
+    for _ in range(3):
+        with collecting() as timings:
+            session.run([first], feeds)
+        runs.append(timings)
+    timed = [(run[0].dispatch, min(x.seconds for x in run)) for run in zip(*runs)]
     print(
         f"{case.stem}: {1e3 * statistics.median(calls):.2f} ms a call, {1e3 * sum(s for _, s in timed):.2f} ms in "
         f"{len(timed)} kernels; load {loaded - start:.1f} s, first run {ready - loaded:.1f} s; "

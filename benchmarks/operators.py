@@ -18,6 +18,7 @@ import onnxruntime
 from onnx import helper, numpy_helper
 
 import wgrt
+from wgrt.device.timing import collecting
 
 rng = np.random.default_rng(0)
 
@@ -177,10 +178,11 @@ def report(name):
     session = wgrt.InferenceSession(data)
     want, theirs = timed(onnxruntime.InferenceSession(data, providers=["CPUExecutionProvider"]), feeds)
     got, ours = timed(session, feeds)
-    timings, kernels = [], Counter()
-    session._run([(output.name, True) for output in session.get_outputs()], feeds, timings)
-    for dispatch, seconds in timings:
-        kernels[dispatch.name] += seconds
+    kernels = Counter()
+    with collecting() as timings:
+        session._run([(output.name, True) for output in session.get_outputs()], feeds)
+    for timed_kernel in timings:
+        kernels[timed_kernel.dispatch.name] += timed_kernel.seconds
     right = all(map(agree, got, want))
     slowest = ", ".join(f"{kernel} {1e3 * seconds:.3f}" for kernel, seconds in kernels.most_common(3))
     print(

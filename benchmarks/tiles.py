@@ -16,6 +16,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 import wgrt
+from wgrt.device.timing import collecting
 from wgrt.kernels import attention, matmul, matmul_units, tiles
 
 PRODUCTS = [  # rows, depth, columns
@@ -123,9 +124,9 @@ def sweep(family):
         while time.perf_counter() < start + WARM_UP:
             session._run([(label, True) for label in labels], feeds)
         for _ in range(5):
-            timings = []
-            results = session._run([(label, True) for label in labels], feeds, timings)
-            tiled = [(d.origins, seconds) for d, seconds in timings if d.name != "map"]
+            with collecting() as timings:
+                results = session._run([(label, True) for label in labels], feeds)
+            tiled = [(x.dispatch.origins, x.seconds) for x in timings if x.dispatch.name != "map"]
             runs.append([sum(s for origins, s in tiled if any(repr(x) in o for o in origins)) for x in labels])
         samples = [result.read().reshape(-1)[::997].astype(np.float64) for result in results]
         expected = expected or samples

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import sys
+from importlib import import_module
+from pkgutil import iter_modules
 
 import typer
 
-from wgrt.cli.doctor import doctor
-from wgrt.cli.generate import generate
+from wgrt.cli import commands
 from wgrt.errors import Error
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-app.command()(doctor)
-app.command()(generate)
+for _found in iter_modules(commands.__path__):
+    _module = import_module(f"{commands.__name__}.{_found.name}")
+    app.command(_found.name.rstrip("_"), **getattr(_module, "SETTINGS", {}))(getattr(_module, _found.name))
 
 
 @app.callback()

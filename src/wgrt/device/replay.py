@@ -11,15 +11,14 @@ import numpy as np
 from wgrt.device.context import Array, Context, DeviceTensor, to_host
 from wgrt.device.pool import Buffer, Lease
 from wgrt.device.stage import REMEMBERED_GROUPS, BoundStage, Sized
-from wgrt.device.timing import dispatch_timed
+from wgrt.device.timing import issue
 from wgrt.ir import dtypes
 from wgrt.ir import symbolic as sym
 from wgrt.ir.evaluate import index_error
 from wgrt.ir.program import Nested, Repeat, leaves, map_nested, number_name
 from wgrt.ir.symbolic import Dim
-from wgrt.plan.data import STATUS_SLOT, Dispatch, HostStep, Plan, Tensor
+from wgrt.plan.data import STATUS_SLOT, HostStep, Plan, Tensor
 
-Timings = list[tuple[Dispatch, float]]
 # Takes a host step, its arguments and the sizes so far; gives its results and the numbers that it reports.
 Perform = Callable[[HostStep, Sequence[Array], Mapping[str, int]], tuple[list[Array], list[int]]]
 Shaped = tuple[Tensor, tuple[int, ...]]
@@ -77,7 +76,6 @@ class Replay:
         wanted: Mapping[int, bool],
         reported: dict[str, int],
         perform: Perform,
-        timings: Timings | None = None,
     ) -> dict[int, Nested[Array]] | None:
         """The outputs that `wanted` lists by number, on the device where it says True.
 
@@ -104,7 +102,7 @@ class Replay:
                 return None
             self._prepare(sized, arriving, leaving)
             given |= arriving
-            self._dispatch(stage, sized, timings)
+            issue(stage, sized, stage.calls(sized, self._buffers))
             if (step := stage.stage.host) is not None:
                 results, numbers = perform(step, self._arguments(step, sized, given), sizes)
                 reported.update((number_name(step.name, k), number) for k, number in enumerate(numbers))
@@ -154,14 +152,6 @@ class Replay:
         self._reserve([*sized.needs, *((slot, data.size) for slot, data in uploads.items())], leaving)
         for slot, data in uploads.items():
             self.context.transfers.upload(data, self._buffers[slot])
-
-    def _dispatch(self, stage: BoundStage, sized: Sized, timings: Timings | None) -> None:
-        calls = stage.calls(sized, self._buffers)
-        if timings is None:
-            self.context.recorder.dispatch(calls)
-        else:
-            dispatches = (stage.stage.dispatches[number] for number, _, _ in sized.active)
-            timings.extend(zip(dispatches, dispatch_timed(self.context, calls)))
 
     def _download(self, tensors: Sequence[Shaped]) -> list[np.ndarray]:
         """This waits for the GPU, and raises if a shader has reported an error."""

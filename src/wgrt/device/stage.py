@@ -36,6 +36,7 @@ class Work:
 class Sized:
     """A stage with its expressions evaluated."""
 
+    sizes: Mapping[str, int]
     uniform: bytes
     needs: list[tuple[int, int]]  # slots and bytes
     work: Work
@@ -101,7 +102,9 @@ class BoundStage:
         self._compile(self._foreseen(sizes))
         uniform = np.array([word & 0xFFFFFFFF for word in words], np.uint32).tobytes()
         shapes = list(map(tuple, dims))
-        found = self._sized[key] = Sized(uniform, list(needs.items()), work, [shapes[k] for k in self._shape_of])
+        found = self._sized[key] = Sized(
+            dict(sizes), uniform, list(needs.items()), work, [shapes[k] for k in self._shape_of]
+        )
         if len(self._sized) > REMEMBERED_SHAPES:
             self._sized.popitem(last=False)
         return found

@@ -416,6 +416,13 @@ def _replace_top(x: Dim, atom: Atom, value: Dim) -> Dim:
 _REBUILD = {"div": lambda a, b: a // b, "mod": lambda a, b: a % b, "min": minimum, "max": maximum}
 
 
+def atom_again(kind: str, name: str, args: tuple[Dim, ...]) -> Dim:
+    """The atom that has these fields, or something equal to it."""
+    if kind == "size":
+        return size(name)
+    return index(name, *args) if kind == "index" else _REBUILD[kind](*args)  # type: ignore[operator]
+
+
 def substitute(x: Dim, values: dict[Atom, Dim]) -> Dim:
     """Replace indices, all at once, and simplify. `values` also remembers what was derived from them."""
     if isinstance(x, int):

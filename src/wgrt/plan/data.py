@@ -50,6 +50,10 @@ class Dispatch:
     bindings: tuple[Bound, ...]  # from binding 1 on; binding 0 holds `Stage.sizes`
     groups: Dim
     when: Dim
+    # For profiles. Where a kernel takes several dispatches, the first has its arithmetic.
+    reads: tuple[Tensor, ...] = ()
+    writes: tuple[Tensor, ...] = ()
+    flops: Dim = 0
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from wgrt.ir import graph, views
 from wgrt.ir import symbolic as sym
 from wgrt.ir.graph import Node
 from wgrt.ir.guards import Assumptions
-from wgrt.ir.kernel import Kernel
+from wgrt.ir.kernel import Kernel, flops_of
 from wgrt.ir.program import Program, leaves, map_nested
 from wgrt.ir.symbolic import Dim
 from wgrt.kernels import select
@@ -182,7 +182,16 @@ def _dispatches(stage: Work, slots: dict[Node, int]) -> tuple[Dispatch, ...]:
             node for kernel in bundle for node in kernel.nodes() if node.args and not isinstance(node, graph.View)
         )
         origins = tuple(dict.fromkeys(node.origin for node in computed if node.origin))
-        for launch in launches:
+        flops = sum(map(flops_of, bundle))
+        for number, launch in enumerate(launches):
             bindings = tuple(Bound(slots[b.tensor], b.writable, b.page) for b in launch.bindings)
-            dispatches.append(Dispatch(launch.name, origins, launch.source, bindings, launch.groups, launch.when))
+            used = dict.fromkeys((b.tensor, b.writable) for b in launch.bindings if b.tensor is not STATUS)
+            reads, writes = (
+                tuple(Tensor(node.dtype, node.shape, slots[node]) for node, writable in used if writable == kind)
+                for kind in (False, True)
+            )
+            work = 0 if any(earlier.when == launch.when for earlier in launches[:number]) else flops
+            dispatches.append(
+                Dispatch(launch.name, origins, launch.source, bindings, launch.groups, launch.when, reads, writes, work)
+            )
     return tuple(dispatches)

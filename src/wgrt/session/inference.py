@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from wgrt.device.context import context
-from wgrt.device.replay import Timings
 from wgrt.errors import InvalidArgument
 from wgrt.frontend import support
 from wgrt.frontend.model import load
@@ -115,10 +114,8 @@ class InferenceSession:
             raise InvalidArgument(f"The output names must be a list, such as [{output_names!r}].")
         return output_names or [declared.name for declared in self._signature.outputs]
 
-    def _run(
-        self, wanted: Sequence[tuple[str, bool]], feeds: Mapping[str, Any], timings: Timings | None = None
-    ) -> list[Any]:
+    def _run(self, wanted: Sequence[tuple[str, bool]], feeds: Mapping[str, Any]) -> list[Any]:
         """`wanted` holds each output's name, and whether it stays on the device."""
         numbers = [(self._signature.output_number(name), place) for name, place in wanted]
-        results = self._plans.run(self._signature.checked(feeds, self._context), dict(numbers), timings)
+        results = self._plans.run(self._signature.checked(feeds, self._context), dict(numbers))
         return [results[number] for number, _ in numbers]

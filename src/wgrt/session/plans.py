@@ -15,7 +15,7 @@ from onnx import helper
 from wgrt import errors
 from wgrt.device.context import Array, Context, to_host
 from wgrt.device.pool import Lease
-from wgrt.device.replay import Replay, Timings
+from wgrt.device.replay import Replay
 from wgrt.frontend.lower import Shapes
 from wgrt.frontend.model import Model
 from wgrt.ir import dtypes, guards
@@ -51,12 +51,10 @@ class Plans:
         plan, weights = compile_model(self._model, self.context.caps, shapes, reported, self._ones)
         return Replay(self.context, plan, lambda: upload(weights, self._weights, self.context, self._model.reader))
 
-    def run(
-        self, feeds: Mapping[str, Nested[Array]], wanted: Mapping[int, bool], timings: Timings | None = None
-    ) -> dict[int, Any]:
+    def run(self, feeds: Mapping[str, Nested[Array]], wanted: Mapping[int, bool]) -> dict[int, Any]:
         """`feeds` are in the model's order. See `Replay.run` for the rest."""
         reported: dict[str, int] = {}
-        perform = partial(self._perform, [], timings)
+        perform = partial(self._perform, [])
         with self.context.working():
             known = iter(self.replays[:])
             while True:
@@ -65,7 +63,7 @@ class Plans:
                 if replay is None:
                     shapes = {name: map_nested(attrgetter("shape"), feed) for name, feed in feeds.items()}
                     replay = self._compile(shapes, reported)
-                results = replay.run(feeds, wanted, reported, perform, timings)
+                results = replay.run(feeds, wanted, reported, perform)
                 if results is not None:
                     if not self.replays or replay is not self.replays[0]:
                         self.replays = [replay, *(old for old in self.replays if old is not replay)][:MAX_PLANS]
@@ -75,7 +73,7 @@ class Plans:
                 replay.release()
 
     def _perform(
-        self, seed: list[int], timings: Timings | None, step: HostStep, args: Sequence[Array], sizes: Mapping[str, int]
+        self, seed: list[int], step: HostStep, args: Sequence[Array], sizes: Mapping[str, int]
     ) -> tuple[list[Array], list[int]]:
         """The results of a host step, and the numbers that it reports."""
         match step.task:
@@ -88,7 +86,7 @@ class Plans:
             case Repeat(body):
                 if step not in self._bodies:
                     self._bodies[step] = Plans(body, self.context, self._weights)
-                results = loops.repeat(step.task, args, partial(self._bodies[step].run, timings=timings), step.origin)
+                results = loops.repeat(step.task, args, self._bodies[step].run, step.origin)
                 facts = ((helper.np_dtype_to_tensor_dtype(x.dtype), len(x.shape), *x.shape) for x in results)
                 return results, [number for fact in facts for number in fact]
         # One seed for the whole run, even if it starts again on another plan.
