@@ -21,6 +21,7 @@ from wgrt.session.options import (
     get_available_providers,
     get_device,
 )
+from wgrt.session.profiling import Profile, profile
 from wgrt.session.values import OrtValue, copy_tensors
 
 __version__ = "0.1.0"
@@ -40,9 +41,11 @@ __all__ = [
     "NodeArg",
     "OrtValue",
     "OutOfMemory",
+    "Profile",
     "RunOptions",
     "SessionOptions",
     "copy_tensors",
     "get_available_providers",
     "get_device",
+    "profile",
 ]

@@ -49,10 +49,24 @@ class Recorder:
             self.compute_pass(calls[start:])
 
     def compute_pass(self, calls: Sequence[Call], descriptor: Any = None) -> None:
+        handle = self._lib.wgpuCommandEncoderBeginComputePass(self._open(), descriptor or self._ffi.NULL)
+        self._encode(handle, calls)
+        self._end(handle)
+
+    def stamped_pass(self, calls: Sequence[Call], queries: Any) -> None:
+        """One pass, with a timestamp before and after each call. The device must allow timestamps inside passes."""
+        handle = self._lib.wgpuCommandEncoderBeginComputePass(self._open(), self._ffi.NULL)
+        stamp = self._lib.wgpuComputePassEncoderWriteTimestamp
+        for number, call in enumerate(calls):
+            stamp(handle, queries._internal, 2 * number)
+            self._encode(handle, [call])
+            stamp(handle, queries._internal, 2 * number + 1)
+        self._end(handle)
+
+    def _encode(self, handle: Any, calls: Sequence[Call]) -> None:
         lib, null = self._lib, self._ffi.NULL
         set_pipeline, set_group = lib.wgpuComputePassEncoderSetPipeline, lib.wgpuComputePassEncoderSetBindGroup
         dispatch = lib.wgpuComputePassEncoderDispatchWorkgroups
-        handle = lib.wgpuCommandEncoderBeginComputePass(self._open(), descriptor or null)
         for pipeline, group, x, y in calls:
             set_pipeline(handle, pipeline)
             set_group(handle, 0, group, 0, null)
@@ -60,8 +74,10 @@ class Recorder:
                 dispatch(handle, x, y, 1)
             else:
                 lib.wgpuComputePassEncoderDispatchWorkgroupsIndirect(handle, x, 0)
-        lib.wgpuComputePassEncoderEnd(handle)
-        lib.wgpuComputePassEncoderRelease(handle)
+
+    def _end(self, handle: Any) -> None:
+        self._lib.wgpuComputePassEncoderEnd(handle)
+        self._lib.wgpuComputePassEncoderRelease(handle)
 
     def resolve(self, queries: Any, count: int, target: Buffer) -> None:
         self._lib.wgpuCommandEncoderResolveQuerySet(self._open(), queries._internal, 0, count, target.handle, 0)

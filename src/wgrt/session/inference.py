@@ -14,7 +14,7 @@ from wgrt.device.context import context
 from wgrt.errors import InvalidArgument
 from wgrt.frontend import support
 from wgrt.frontend.model import load
-from wgrt.session import options
+from wgrt.session import options, profiling
 from wgrt.session.binding import IOBinding
 from wgrt.session.feeds import NodeArg, Signature, describe
 from wgrt.session.options import RunOptions, SessionOptions
@@ -117,5 +117,6 @@ class InferenceSession:
     def _run(self, wanted: Sequence[tuple[str, bool]], feeds: Mapping[str, Any]) -> list[Any]:
         """`wanted` holds each output's name, and whether it stays on the device."""
         numbers = [(self._signature.output_number(name), place) for name, place in wanted]
-        results = self._plans.run(self._signature.checked(feeds, self._context), dict(numbers))
+        with profiling.span("model_run"):
+            results = self._plans.run(self._signature.checked(feeds, self._context), dict(numbers))
         return [results[number] for number, _ in numbers]

@@ -1,0 +1,169 @@
+"""Profiles: what each kernel computed and how long it took on the GPU, as records and as a Chrome trace."""
+
+from __future__ import annotations
+
+import json
+import os
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from wgrt.device.timing import Timed, collecting
+from wgrt.frontend.tensors import type_name
+from wgrt.ir import dtypes
+from wgrt.ir import symbolic as sym
+from wgrt.plan.data import Tensor
+
+GPU_TRACK = 0  # the `tid` of kernels in a trace
+
+
+@dataclass(frozen=True, slots=True)
+class Operand:
+    """A tensor that a kernel reads or writes, in the layout in which it is stored."""
+
+    dtype: np.dtype
+    shape: tuple[int, ...]
+
+    @property
+    def nbytes(self) -> int:
+        return dtypes.nbytes(self.dtype, self.shape)
+
+    def __str__(self) -> str:
+        return f"{self.dtype.name}{list(self.shape)}"
+
+
+@dataclass(frozen=True, slots=True)
+class KernelRun:
+    """One dispatch. Times are in seconds, and `start` counts from the start of the profile."""
+
+    name: str  # its template and tile, or the name of the user's kernel
+    nodes: tuple[str, ...]  # the ONNX nodes that it computes, each as "MatMul node 'name'"
+    inputs: tuple[Operand, ...]
+    outputs: tuple[Operand, ...]
+    start: float
+    seconds: float
+    flops: int
+    nbytes: int  # read and written
+    source: str = field(repr=False)
+
+    @property
+    def flops_per_second(self) -> float:
+        return self.flops / self.seconds if self.seconds else 0.0
+
+    @property
+    def bytes_per_second(self) -> float:
+        return self.nbytes / self.seconds if self.seconds else 0.0
+
+
+@dataclass(frozen=True, slots=True)
+class Span:
+    """A stretch of the host's time, such as one `model_run`."""
+
+    name: str
+    start: float
+    seconds: float
+    thread: int
+
+
+class Profile:
+    """What `wgrt.profile()` gives. `kernels` is complete when its block has ended."""
+
+    def __init__(self) -> None:
+        self.start_time_ns, self._origin = time.time_ns(), time.perf_counter()
+        self.spans: list[Span] = []
+        self._timings: list[Timed] = []
+
+    @contextmanager
+    def recording(self) -> Iterator[Profile]:
+        """Add what this thread runs inside the block."""
+        token = _profiles.set((*_profiles.get(), self))
+        with collecting() as timings:
+            try:
+                yield self
+            finally:
+                _profiles.reset(token)
+                self._timings += timings
+
+    @property
+    def kernels(self) -> list[KernelRun]:
+        return [_kernel_run(timed, self._origin) for timed in self._timings]
+
+    def trace(self) -> list[dict[str, Any]]:
+        """Chrome trace events, with the fields of ONNX Runtime's."""
+        events = [_event("Session", span.name, span, span.thread, {}) for span in self.spans]
+        events += [_event("Node", f"{k.name}_kernel_time", k, GPU_TRACK, _arguments(k)) for k in self.kernels]
+        return sorted(events, key=lambda event: event["ts"])
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the trace, for Perfetto or chrome://tracing."""
+        Path(path).write_text("[\n" + ",\n".join(map(json.dumps, self.trace())) + "\n]\n")
+
+
+_profiles: ContextVar[tuple[Profile, ...]] = ContextVar("profiles", default=())
+_NOTHING = nullcontext()
+
+
+def profile() -> AbstractContextManager[Profile]:
+    """Time every kernel that this thread runs inside the block: those of sessions, generators and `wgrt.compute`."""
+    return Profile().recording()
+
+
+def span(name: str) -> AbstractContextManager[None]:
+    """Note the time that the block takes in the profiles that are recording, if any is."""
+    return _span(name) if _profiles.get() else _NOTHING
+
+
+@contextmanager
+def _span(name: str) -> Iterator[None]:
+    start = time.perf_counter()
+    try:
+        yield
+    finally:
+        seconds = time.perf_counter() - start
+        for recording in _profiles.get():
+            recording.spans.append(Span(name, start - recording._origin, seconds, threading.get_native_id()))
+
+
+def _kernel_run(timed: Timed, origin: float) -> KernelRun:
+    dispatch, sizes = timed.dispatch, dict(timed.sizes)
+
+    def operands(tensors: Sequence[Tensor]) -> tuple[Operand, ...]:
+        return tuple(Operand(x.dtype, tuple(int(sym.evaluate(dim, sizes)) for dim in x.shape)) for x in tensors)
+
+    inputs, outputs = operands(dispatch.reads), operands(dispatch.writes)
+    flops, nbytes = int(sym.evaluate(dispatch.flops, sizes)), sum(x.nbytes for x in inputs + outputs)
+    times = timed.start - origin, timed.seconds
+    return KernelRun(dispatch.name, dispatch.origins, inputs, outputs, *times, flops, nbytes, dispatch.source)
+
+
+def _event(category: str, name: str, when: Span | KernelRun, track: int, arguments: dict[str, Any]) -> dict[str, Any]:
+    times = {"dur": round(1e6 * when.seconds, 3), "ts": round(1e6 * when.start, 3)}
+    return {"cat": category, "pid": os.getpid(), "tid": track, **times, "ph": "X", "name": name, "args": arguments}
+
+
+def _arguments(kernel: KernelRun) -> dict[str, Any]:
+    return {
+        "op_name": "+".join(dict.fromkeys(node.partition(" ")[0] for node in kernel.nodes)) or kernel.name,
+        "provider": "WebGpuExecutionProvider",
+        "nodes": list(kernel.nodes),
+        "input_type_shape": list(map(_type_shape, kernel.inputs)),
+        "output_type_shape": list(map(_type_shape, kernel.outputs)),
+        "output_size": str(sum(x.nbytes for x in kernel.outputs)),
+        "flops": kernel.flops,
+        "bytes": kernel.nbytes,
+        "gflop_per_s": round(kernel.flops_per_second / 1e9, 3),
+        "gb_per_s": round(kernel.bytes_per_second / 1e9, 3),
+    }
+
+
+def _type_shape(operand: Operand) -> dict[str, list[int]]:
+    """As ONNX Runtime writes it, `{"float": [2, 3]}`. Structs and textures have no name in ONNX."""
+    dtype = operand.dtype
+    return {", ".join(dtype.names) if dtype.names else type_name(dtype)[len("tensor(") : -1]: list(operand.shape)}
