@@ -15,12 +15,20 @@ def _choice(default: str, *allowed: str) -> Any:
     return field(default=default, metadata={"allowed": allowed})
 
 
+def whole_number(name: str, value: Any) -> int:
+    """From a number or its digits, since options often come as text."""
+    if not str(value).isdecimal():
+        raise InvalidArgument(f"Option {name} is {value!r}, but must be a whole number.")
+    return int(value)
+
+
 @dataclass(frozen=True)
 class DeviceOptions:
     """The options are described in docs/devices.md."""
 
     driver: str = _choice("auto", "auto", "dawn", "wgpu")
     adapter: str = ""  # a part of its name
+    adapter_index: int = 0  # which of several like adapters
     backend: str = _choice("auto", "auto", "Vulkan", "Metal", "D3D12", "D3D11", "OpenGL")
     power_preference: str = _choice("high-performance", "high-performance", "low-power")
     features: str = _choice("auto", "auto", "all", "none")
@@ -42,4 +50,7 @@ class DeviceOptions:
         """The options that were given, then those in the environment, such as WGRT_DRIVER, then the defaults."""
         names = (option.name for option in fields(DeviceOptions) if option.name != "device")
         environment = {name: value for name in names if (value := os.environ.get(f"WGRT_{name.upper()}"))}
-        return DeviceOptions(**environment | given)
+        chosen = environment | given
+        return DeviceOptions(
+            **chosen | {"adapter_index": whole_number("adapter_index", chosen.get("adapter_index", 0))}
+        )

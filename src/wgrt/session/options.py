@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, fields
 from enum import IntEnum
 from typing import Any
 
-from wgrt.device.options import DeviceOptions
+from wgrt.device.options import DeviceOptions, whole_number
 from wgrt.errors import InvalidArgument
 from wgrt.frontend.registry import Operator
 from wgrt.session.feeds import no_such
@@ -93,7 +93,6 @@ def device_choice(
     known = ["device_id", *(option.name for option in fields(DeviceOptions))]
     for name in given.keys() - known:
         raise no_such("provider option", name, known)
-    context_id = str(given.pop("device_id", 0))
-    if not context_id.isdecimal():
-        raise InvalidArgument(f"Option device_id is {context_id!r}, but must be a whole number.")
-    return int(context_id), given
+    if "adapter_index" in given:
+        given["adapter_index"] = whole_number("adapter_index", given["adapter_index"])
+    return whole_number("device_id", given.pop("device_id", 0)), given
