@@ -1,5 +1,6 @@
 """Devices for the tests. Each is opened once and held, so its pipelines are compiled once."""
 
+import os
 from functools import cache
 from itertools import count
 
@@ -9,6 +10,9 @@ from wgrt.device.context import context
 from wgrt.ir import symbolic as sym
 from wgrt.wgsl.buffers import Buffer
 from wgrt.wgsl.shader import Shader
+
+# Tests patch the compiler, so they must neither get nor leave cached plans.
+os.environ["WGRT_CACHE"] = "off"
 
 # `dawn` has every feature, matrix units included. The `core` ones have WebGPU's default limits and no features.
 DEVICES = {

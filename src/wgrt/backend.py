@@ -13,7 +13,7 @@ from onnx.backend import base
 
 from wgrt import errors
 from wgrt.frontend import support
-from wgrt.frontend.model import load
+from wgrt.frontend.loader import load
 from wgrt.session.inference import InferenceSession
 
 Source = onnx.ModelProto | str | os.PathLike[str] | bytes

@@ -10,9 +10,10 @@ import onnx
 from onnx import checker, defs, helper
 
 from wgrt import errors
-from wgrt.frontend.model import Body, Operation, read_attribute, read_function
+from wgrt.frontend.loader import read_attribute, read_function
+from wgrt.frontend.model import Body, Operation
 from wgrt.frontend.registry import require
-from wgrt.frontend.tensors import TensorReader
+from wgrt.frontend.source import Source
 from wgrt.frontend.value import Value
 
 
@@ -36,7 +37,7 @@ def standard(operation: Operation, attributes: Mapping[str, Any], inputs: Sequen
     if not is_standard(operation.domain, operation.op_type, opset):  # a step of another operator's function
         raise errors.NotImplemented(f"wgrt cannot run {operation.op_type} at opset {opset}")
     found: Any = schema(operation.domain, operation.op_type, opset)
-    version, reader = max(_versions(found, opset)), TensorReader(None)
+    version, source = max(_versions(found, opset)), Source()
     node = _checked_node(operation, attributes, opset)
     if version in found.function_opset_versions:
         data = found.get_function_with_opset_version(version)
@@ -45,11 +46,11 @@ def standard(operation: Operation, attributes: Mapping[str, Any], inputs: Sequen
         data = found.get_context_dependent_function_with_opset_version(version, node.SerializeToString(), types)
         require(bool(data), "its attributes or the types of its inputs are not valid")
     defaults = {
-        name: read_attribute(attribute.default_value, reader)
+        name: read_attribute(attribute.default_value, source)
         for name, attribute in found.attributes.items()
         if attribute.default_value.type
     }
-    body = read_function(onnx.FunctionProto.FromString(data), reader)
+    body = read_function(onnx.FunctionProto.FromString(data), source)
     produced = {name for step in body.operations for name in step.outputs}
     # An optional output that the node leaves out is not produced. The first stands in for it, and nothing reads that.
     outputs = tuple(declared if declared.name in produced else body.outputs[0] for declared in body.outputs)

@@ -12,7 +12,7 @@ from wgrt import errors
 from wgrt.frontend import fetch, functions, registry, support
 from wgrt.frontend import ops as _  # noqa: F401 (fills the registry)
 from wgrt.frontend.containers import Absent, Anything, Subgraph, Tensors
-from wgrt.frontend.model import Body, Declared, Model, Operation, Reference
+from wgrt.frontend.model import Body, Declared, Model, Operation, Reference, Shapes
 from wgrt.frontend.value import Value
 from wgrt.ir import graph, guards
 from wgrt.ir.program import Nested, Program, map_nested, number_name
@@ -21,7 +21,6 @@ from wgrt.ir.symbolic import Dim
 MAX_NESTING = 64  # of subgraphs and functions
 MAX_OPERATIONS = 1_000_000  # with every function and unrolled loop written out
 
-Shapes = Mapping[str, Nested[tuple[int, ...]]]
 _TAKE_CONTAINERS = ("Identity", "Loop", "ConcatFromSequence", "Sequence", "Optional")
 
 

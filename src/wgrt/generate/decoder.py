@@ -12,8 +12,9 @@ import numpy as np
 
 from wgrt.errors import InvalidArgument, NoSuchFile
 from wgrt.frontend import support
+from wgrt.frontend.loader import load
 from wgrt.frontend.lower import lower
-from wgrt.frontend.model import Body, Declared, Model, Operation, load
+from wgrt.frontend.model import Body, Declared, Model, Operation
 from wgrt.ir import guards
 from wgrt.ir.graph import Node
 

@@ -19,6 +19,7 @@ from wgrt.generate.sampling import Method, Sampling, check_count
 from wgrt.generate.step import step_model
 from wgrt.session import options
 from wgrt.session.plans import Plans
+from wgrt.session.supply import Supply
 
 CHUNK = 512  # tokens of a prompt in one step, which bounds the memory that a long prompt takes
 MAX_AHEAD = 32  # steps that are encoded before the host waits for their tokens
@@ -85,7 +86,9 @@ class Generator:
 
     def _plans_for(self, batch: int, method: Method) -> Plans:
         key = batch, method
-        plans = self._plans.pop(key, None) or Plans(step_model(self._decoder, *key), self._context, self._weights)
+        plans = self._plans.pop(key, None) or Plans(
+            Supply.of(step_model(self._decoder, *key)), self._context, self._weights
+        )
         self._plans = dict([*self._plans.items(), (key, plans)][-MAX_METHODS:])
         return plans
 

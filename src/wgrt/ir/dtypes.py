@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import math
 from functools import cache
+from importlib import import_module
+from types import ModuleType
+from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 BOOL = np.dtype(np.bool_)
@@ -17,7 +19,23 @@ I64 = np.dtype(np.int64)
 U8 = np.dtype(np.uint8)
 U32 = np.dtype(np.uint32)
 STRING = np.dtype(object)
-E8M0 = np.dtype(ml_dtypes.float8_e8m0fnu)  # a power of two
+E8M0 = "float8_e8m0fnu"  # the name of the type that holds a power of two
+
+
+def _home(name: str) -> ModuleType:
+    """`ml_dtypes` takes longer to import than all the rest, so only a model that has one of its types pays."""
+    return np if name in vars(np) else import_module("ml_dtypes")
+
+
+@cache
+def named(name: str) -> np.dtype:
+    return STRING if name == STRING.name else np.dtype(getattr(_home(name), name))
+
+
+def info(dtype: np.dtype) -> Any:
+    """Its `finfo` or its `iinfo`."""
+    home = _home(dtype.name)
+    return home.finfo(dtype) if is_float(dtype) else home.iinfo(dtype)
 
 
 @cache
@@ -32,7 +50,7 @@ def bits(dtype: np.dtype) -> int:
     """The width of one element on the device. A float of 6 bits takes a byte."""
     if dtype.itemsize > 1 or dtype == BOOL:
         return 8 * dtype.itemsize
-    width = (ml_dtypes.finfo if kind(dtype) == "f" else ml_dtypes.iinfo)(dtype).bits
+    width = info(dtype).bits
     return 1 << (width - 1).bit_length()
 
 
@@ -53,8 +71,7 @@ def limits(dtype: np.dtype) -> tuple[float, float]:
     """The least and the greatest value: the identities of a maximum and of a minimum."""
     if kind(dtype) in "fb":
         return (-np.inf, np.inf) if is_float(dtype) else (False, True)
-    info = ml_dtypes.iinfo(dtype)
-    return int(info.min), int(info.max)
+    return int(info(dtype).min), int(info(dtype).max)
 
 
 def pack(array: np.ndarray) -> np.ndarray:

@@ -9,7 +9,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from wgrt.ir import dtypes, graph, guards
@@ -225,7 +224,7 @@ def _fold_scaled_sizes(node: Node) -> np.ndarray | None:
         if any(x is None or x.bottom > _FINEST for x in ratios[n].flat):
             return None
         if computed(n):
-            limit = 2 ** int(ml_dtypes.finfo(n.dtype).nmant)
+            limit = 2 ** int(dtypes.info(n.dtype).nmant)
             conditions += (sym.all_of(limit - x.top, limit + x.top) for x in ratios[n].flat)
     if any(sym.proves(sym.negate(c)) for c in conditions) or not all(map(guards.decide, conditions)):
         return None

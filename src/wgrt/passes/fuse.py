@@ -42,7 +42,10 @@ def fuse(roots: Sequence[Node], bindings: int, pages: Callable[[Node], int]) -> 
     order = [node for node in order if node not in given]
     scores = _score_chains(order)
     _Fuser(order, users, given, stored, scores).run()
-    _respect_limits(order, stored, scores, bindings, pages)
+    before = -1
+    while before != len(stored):  # a node that is stored for one kernel can add a binding to an earlier one
+        before = len(stored)
+        _respect_limits(order, stored, scores, bindings, pages)
     return [group(node, stored) for node in order if node in stored]
 
 

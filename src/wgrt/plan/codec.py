@@ -12,12 +12,12 @@ Reading makes only the classes that the caller lists, and runs no code from the 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import fields, is_dataclass
+from dataclasses import fields
 from typing import Any
 
 import numpy as np
 
-from wgrt.ir import graph, program
+from wgrt.ir import dtypes, graph, program
 from wgrt.ir import symbolic as sym
 from wgrt.plan import data
 
@@ -55,10 +55,11 @@ class Writer:
             return {"dtype": value.name}
         if kind in self._records and "__eq__" in vars(kind):
             return self._record(value)
-        if kind not in self._records and kind not in (str, sym.Sym, sym.Atom):
+        if kind not in self._records and not isinstance(value, str | sym.Sym | sym.Atom | graph.Node):
             return {"other": self._other(value)}
         if value not in self._rows:
-            if isinstance(value, graph.Node):  # arguments first, since a graph can be deeper than Python's stack
+            if isinstance(value, graph.Node) and kind in self._records:
+                # Arguments first, since a graph can be deeper than Python's stack.
                 for node in graph.walk(value.args, stop=self._rows.__contains__):
                     self.write(node)
             row = self._row(value)
@@ -71,7 +72,9 @@ class Writer:
             return {"sum": [[c, *map(self.write, atoms)] for atoms, c in value.sorted_terms()]}
         if isinstance(value, sym.Atom):
             return {"atom": value.kind, "name": value.name, "args": self.write(value.args)}
-        return self._record(value) if is_dataclass(value) else value
+        if type(value) in self._records:
+            return self._record(value)
+        return value if isinstance(value, str) else {"other": self._other(value)}
 
     def _record(self, value: Any) -> dict[str, Any]:
         record = {field.name: self.write(getattr(value, field.name)) for field in fields(value)}
@@ -101,7 +104,7 @@ class Reader:
             return self._record(value)
         match value:
             case {"dtype": str(name)}:
-                return np.dtype(name)
+                return dtypes.named(name)
             case {"list": items}:
                 return list(self.read(items))
             case {"map": pairs}:
@@ -117,4 +120,5 @@ class Reader:
         if not issubclass(kind, graph.Node):
             return kind(**given)
         with graph.originating(given.pop("origin")):
-            return kind(**given)
+            node = kind(**given)
+        return graph.intern(node) if node.constant else node

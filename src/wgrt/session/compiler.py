@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from wgrt.errors import OutOfMemory
-from wgrt.frontend.lower import Shapes, lower
-from wgrt.frontend.model import Model
+from wgrt.frontend.lower import lower
+from wgrt.frontend.model import Model, Shapes
 from wgrt.ir import graph, guards
 from wgrt.ir import symbolic as sym
 from wgrt.ir.graph import Node

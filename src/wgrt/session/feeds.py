@@ -12,7 +12,7 @@ import numpy as np
 
 from wgrt.device.context import Array, Context, DeviceTensor
 from wgrt.errors import InvalidArgument
-from wgrt.frontend.model import Body, Declared
+from wgrt.frontend.model import Declared, Interface
 from wgrt.frontend.tensors import type_name
 from wgrt.ir.program import Nested
 from wgrt.session.values import OrtValue, native
@@ -44,11 +44,11 @@ def _show(shape: Iterable[int | str | None]) -> str:
 
 
 class Signature:
-    def __init__(self, body: Body) -> None:
-        self.inputs = {declared.name: declared for declared in body.inputs}
-        self.required = [name for name in self.inputs if name not in body.initializers]
-        self.outputs = body.outputs
-        self._numbers = {declared.name: number for number, declared in enumerate(body.outputs)}
+    def __init__(self, interface: Interface) -> None:
+        self.inputs = {declared.name: declared for declared in interface.inputs}
+        self.required = [name for name in self.inputs if name not in interface.initializers]
+        self.outputs = interface.outputs
+        self._numbers = {declared.name: number for number, declared in enumerate(interface.outputs)}
 
     def check_input_name(self, name: str) -> None:
         if name not in self.inputs:

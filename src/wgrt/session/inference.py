@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any
 
@@ -12,13 +11,12 @@ import numpy as np
 
 from wgrt.device.context import context
 from wgrt.errors import InvalidArgument
-from wgrt.frontend import support
-from wgrt.frontend.model import load
 from wgrt.session import options, profiling
 from wgrt.session.binding import IOBinding
 from wgrt.session.feeds import NodeArg, Signature, describe
 from wgrt.session.options import RunOptions, SessionOptions
 from wgrt.session.plans import Plans
+from wgrt.session.supply import open_model
 from wgrt.session.values import OrtValue, as_dtype, on_device
 
 
@@ -35,10 +33,9 @@ class InferenceSession:
         if not isinstance(path_or_bytes, str | os.PathLike | bytes | bytearray | memoryview):
             raise InvalidArgument(f"The model must be a path or bytes, not a {type(path_or_bytes).__name__}.")
         context_id, given = options.device_choice(providers, provider_options)
-        model = replace(load(path_or_bytes), operators=dict(sess_options._operators) if sess_options else {})
-        support.check(model)
-        self._sess_options, self._metadata = sess_options or SessionOptions(), model.metadata
-        self._signature = Signature(model.body)
+        model = open_model(path_or_bytes, sess_options._operators if sess_options else None)
+        self._sess_options, self._metadata = sess_options or SessionOptions(), model.interface.metadata
+        self._signature = Signature(model.interface)
         self._context = context(context_id, given)
         self._plans = Plans(model, self._context)
 

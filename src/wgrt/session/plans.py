@@ -10,33 +10,33 @@ from typing import Any
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
 import numpy as np
-from onnx import helper
 
 from wgrt import errors
 from wgrt.device.context import Array, Context, to_host
 from wgrt.device.pool import Lease
 from wgrt.device.replay import Replay
-from wgrt.frontend.lower import Shapes
-from wgrt.frontend.model import Model
+from wgrt.frontend.model import Shapes
+from wgrt.frontend.tensors import type_code
 from wgrt.ir import dtypes, guards
 from wgrt.ir.evaluate import evaluate
 from wgrt.ir.graph import Node
 from wgrt.ir.program import Evaluate, Fetch, Nested, Repeat, map_nested
 from wgrt.plan.data import HostStep
 from wgrt.session import loops
-from wgrt.session.compiler import compile_model
+from wgrt.session.supply import Supply
 from wgrt.session.weights import upload
 
 MAX_PLANS = 16
 
 
 class Plans:
-    def __init__(self, model: Model, context: Context, weights: WeakValueDictionary[Node, Lease] | None = None) -> None:
+    def __init__(
+        self, supply: Supply, context: Context, weights: WeakValueDictionary[Node, Lease] | None = None
+    ) -> None:
         """With `weights`, it shares those of other plans, and compiles nothing before the first run."""
-        self._model, self.context = model, context
+        self.supply, self.context = supply, context
         self.replays: list[Replay] = []  # the one that ran last comes first
         self._weights = WeakValueDictionary() if weights is None else weights
-        self._ones: set[str] = set()
         self._bodies: WeakKeyDictionary[HostStep, Plans] = WeakKeyDictionary()
         with context.working():
             try:
@@ -47,9 +47,14 @@ class Plans:
                 raise errors.InvalidGraph(str(error)) from None
 
     def _compile(self, shapes: Shapes | None, reported: Mapping[str, int]) -> Replay:
-        self._model.reader.check_unchanged()
-        plan, weights = compile_model(self._model, self.context.caps, shapes, reported, self._ones)
-        return Replay(self.context, plan, lambda: upload(weights, self._weights, self.context, self._model.reader))
+        supplied = self.supply.plan(self.context.caps, shapes, reported)
+
+        def while_shaders_compile() -> dict[int, Lease]:
+            leases = upload(supplied.weights, self._weights, self.context, self.supply.source)
+            supplied.save()
+            return leases
+
+        return Replay(self.context, supplied.plan, while_shaders_compile)
 
     def run(self, feeds: Mapping[str, Nested[Array]], wanted: Mapping[int, bool]) -> dict[int, Any]:
         """`feeds` are in the model's order. See `Replay.run` for the rest."""
@@ -85,9 +90,9 @@ class Plans:
                 return [evaluate(root, dict(zip(leaves, map(to_host, args))), sizes)], []
             case Repeat(body):
                 if step not in self._bodies:
-                    self._bodies[step] = Plans(body, self.context, self._weights)
+                    self._bodies[step] = Plans(Supply.of(body), self.context, self._weights)
                 results = loops.repeat(step.task, args, self._bodies[step].run, step.origin)
-                facts = ((helper.np_dtype_to_tensor_dtype(x.dtype), len(x.shape), *x.shape) for x in results)
+                facts = ((type_code(x.dtype), len(x.shape), *x.shape) for x in results)
                 return results, [number for fact in facts for number in fact]
         # One seed for the whole run, even if it starts again on another plan.
         seed += [] if seed else [random.SystemRandom().getrandbits(31)]

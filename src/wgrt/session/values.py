@@ -6,11 +6,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from onnx import helper
 
 from wgrt.device.context import Array, Context, DeviceTensor, context, to_host
 from wgrt.errors import InvalidArgument
-from wgrt.frontend.tensors import dtype_of, type_name
+from wgrt.frontend.tensors import dtype_of, type_code, type_name
 from wgrt.ir import dtypes
 
 
@@ -63,7 +62,7 @@ class OrtValue:
         return type_name(self._array.dtype)
 
     def element_type(self) -> int:
-        return helper.np_dtype_to_tensor_dtype(self._array.dtype)
+        return type_code(self._array.dtype)
 
     def tensor_size_in_bytes(self) -> int:
         return dtypes.nbytes(self._array.dtype, self._array.shape)

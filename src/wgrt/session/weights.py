@@ -10,7 +10,7 @@ import numpy as np
 
 from wgrt.device.context import Context
 from wgrt.device.pool import Lease
-from wgrt.frontend.tensors import TensorReader
+from wgrt.frontend.source import Source
 from wgrt.ir import dtypes
 from wgrt.ir.evaluate import evaluate
 from wgrt.ir.graph import Node
@@ -20,7 +20,7 @@ RELEASE_BYTES = 128 << 20  # of mapped files, between one release of their pages
 
 
 def upload(
-    weights: Mapping[int, Node], held: MutableMapping[Node, Lease], context: Context, reader: TensorReader
+    weights: Mapping[int, Node], held: MutableMapping[Node, Lease], context: Context, source: Source
 ) -> dict[int, Lease]:
     """The buffer for each slot. `held` has the weights that other plans have uploaded, and gains the new ones."""
     leases = {node: lease for node in weights.values() if (lease := held.get(node)) is not None}
@@ -29,10 +29,10 @@ def upload(
         leases[node] = context.storage.acquire(data.size, exact=True)
         context.transfers.upload(data, leases[node].buffer)
         if (read := read + data.size) > RELEASE_BYTES:
-            reader.release_pages()
+            source.release_pages()
             read = 0
     context.transfers.wait()
-    reader.release_pages()
+    source.release_pages()
     held.update(leases)
     return {slot: leases[node] for slot, node in weights.items()}
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from wgrt.ir import dtypes
@@ -46,7 +45,7 @@ def literal(value: Any, dtype: np.dtype, opaque: bool = False) -> str:
 
 def _minifloat(dtype: np.dtype) -> str:
     """The `Minifloat` of library.wgsl that describes a float of 8 bits or fewer."""
-    info = ml_dtypes.finfo(dtype)
+    info = dtypes.info(dtype)
     with np.errstate(all="ignore"):
         largest, overflow, nan, minus_zero = np.array([info.max, np.inf, np.nan, -0.0], "f").astype(dtype).view("B")
     fields = (info.nmant, 1 - info.minexp, 1 << (info.bits - 1), largest, overflow, nan, minus_zero)
@@ -61,7 +60,7 @@ def decode(word: str, shift: int, dtype: np.dtype) -> str:
     if kind == "i":
         return f"extractBits(bitcast<i32>({word}), {shift}u, {bits}u)"
     field = f"extractBits({word}, {shift}u, {bits}u)"
-    if dtype == dtypes.E8M0:
+    if dtype.name == dtypes.E8M0:
         return f"from_exponent({field})"
     if kind == "f":
         return f"bitcast<f32>({field} << 16u)" if bits == 16 else f"from_minifloat({field}, {_minifloat(dtype)})"
@@ -73,7 +72,7 @@ def encode(value: str, dtype: np.dtype) -> str:
     kind, bits = dtypes.kind(dtype), dtypes.bits(dtype)
     if dtype == dtypes.F16:
         return f"pack2x16float(vec2f({value}, 0.0))"
-    if dtype == dtypes.E8M0:
+    if dtype.name == dtypes.E8M0:
         return f"extractBits(bitcast<u32>({value}), 23u, 8u)"
     if kind == "f":
         return f"to_bfloat({value})" if bits == 16 else f"to_minifloat({value}, {_minifloat(dtype)})"

@@ -19,7 +19,7 @@ def _power_of_two(x: Value, saturate: int, round_mode: str) -> Value:
     bits = x.convert(dtypes.F32).bitcast(dtypes.U32) & 0x7FFFFFFF
     exponent = where(bits <= 2**22, 0, (bits + _CARRIES[round_mode]) >> 23)  # the least power is a subnormal float32
     code = where(bits > 0x7F800000, 255, exponent.minimum(254 if saturate else 255))
-    return code.cast(dtypes.U8).bitcast(dtypes.E8M0)
+    return code.cast(dtypes.U8).bitcast(dtypes.named(dtypes.E8M0))
 
 
 def cast_to(x: Value, dtype: np.dtype, saturate: int = 1, round_mode: str = "up") -> Value:
@@ -30,7 +30,7 @@ def cast_to(x: Value, dtype: np.dtype, saturate: int = 1, round_mode: str = "up"
         return format_numbers(x)
     if x.dtype == dtypes.STRING:
         x = parse_numbers(x, dtype)
-    if dtype == dtypes.E8M0:
+    if dtype.name == dtypes.E8M0:
         return _power_of_two(x, saturate, round_mode)
     if saturate and dtypes.is_float(dtype) and dtypes.bits(dtype) == 8:
         largest = float(ml_dtypes.finfo(dtype).max)

@@ -71,7 +71,7 @@ def dequantise(
     x: Value, scale: Value, zero: Value | None = None, *, axis: int = 1, block_size: int = 0, output_dtype: int = 0
 ) -> Value:
     steps = centred(x, None if zero is None else _spread(zero, x, axis, block_size)).real()
-    dtype = dtype_of(output_dtype) if output_dtype else dtypes.F32 if scale.dtype == dtypes.E8M0 else scale.dtype
+    dtype = dtype_of(output_dtype) if output_dtype else dtypes.F32 if scale.dtype.name == dtypes.E8M0 else scale.dtype
     return (steps * _spread(scale, x, axis, block_size).wide()).convert(dtype)
 
 

@@ -1,0 +1,48 @@
+"""Whether a plan is one for a run: the run's shapes and reported numbers bind its sizes, and must pass its guards."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from wgrt.ir import symbolic as sym
+from wgrt.ir.program import Nested, leaves, number_name
+from wgrt.ir.symbolic import Dim
+from wgrt.plan.data import Plan
+
+
+def pattern(expected: Iterable[Dim]) -> tuple[Any, ...]:
+    """A number for each value that must be that, and a name for each that is a size."""
+    return tuple(x if (atom := sym.as_atom(x)) is None else atom.name for x in expected)
+
+
+def matches(wanted: Sequence[Any], values: Sequence[int], sizes: dict[str, int]) -> bool:
+    """Check numbers against a pattern, and bind the sizes that are new."""
+    for expected, value in zip(wanted, values):
+        if value != expected and not (
+            isinstance(expected, str) and sizes.setdefault(expected, value) == value and 1 <= value <= sym.MAX_SIZE
+        ):
+            return False
+    return len(values) == len(wanted)
+
+
+def structure(values: Mapping[str, Nested[Any]]) -> list[tuple[str, int | bool]]:
+    return [(name, len(x) + 2 if isinstance(x, list) else x is None) for name, x in values.items()]
+
+
+def admits(plan: Plan, shapes: Mapping[str, Nested[tuple[int, ...]]], reported: Mapping[str, int]) -> bool:
+    """Whether a run would get further on this plan: to its end, or to a host step that has not yet reported."""
+    sizes: dict[str, int] = {}
+    given = zip(leaves(plan.inputs.values()), leaves(shapes.values()))
+    if structure(shapes) != structure(plan.inputs) or not all(matches(pattern(t.shape), s, sizes) for t, s in given):
+        return False
+    for stage in plan.stages:
+        if any(sym.evaluate(guard, dict(sizes)) < 0 for guard in stage.guards):
+            return False
+        if stage.host is not None:
+            names = [number_name(stage.host.name, k) for k in range(len(stage.host.expected))]
+            if not all(name in reported for name in names):
+                return True
+            if not matches(pattern(stage.host.expected), [reported[name] for name in names], sizes):
+                return False
+    return plan.outputs is not None

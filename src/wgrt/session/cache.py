@@ -1,0 +1,161 @@
+"""The disk cache of compiled plans. Whatever goes wrong with it costs time, and never a result.
+
+An entry is a zip file, whose checksums catch damage: one JSON document in the form of `plan.codec`, and the bytes of
+the arrays that compiling made. The model's weights are not copied. An entry says where they lie in the model's files.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import logging
+import os
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import platformdirs
+
+from wgrt import errors
+from wgrt.frontend.model import Declared, Interface
+from wgrt.frontend.source import Place, Source
+from wgrt.ir import dtypes, fold, graph
+from wgrt.ir.evaluate import evaluate
+from wgrt.plan import codec
+
+MAX_BYTES = 1 << 30
+MAX_ENTRIES = 1000
+MAX_ENTRY_BYTES = 128 << 20
+SUFFIX = ".plan"
+
+_RECORDS = (
+    *codec.RECORDS,
+    *(Interface, Declared, Place),
+    *(graph.Input, graph.Sizes, graph.Index, graph.Map, graph.View, graph.Concat, graph.Gather),
+    *(graph.Reduce, graph.MatMul, graph.PackedMatMul),
+)
+_DAMAGED = (OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error, errors.Error, *codec.Reader.MALFORMED)
+_log = logging.getLogger("wgrt.cache")
+
+
+def folder() -> Path | None:
+    """None if the cache is turned off."""
+    setting = os.environ.get("WGRT_CACHE")
+    return None if setting == "off" else Path(setting or platformdirs.user_cache_path("wgrt")) / "plans"
+
+
+def name_of(*facts: object) -> str:
+    return hashlib.sha256(ascii(facts).encode()).hexdigest()[:32]
+
+
+@cache
+def _version() -> str:
+    """Of the code itself, so that no edit can leave a stale plan."""
+    package = Path(__file__).parent.parent
+    files = sorted(path for path in package.rglob("*") if path.suffix in (".py", ".wgsl"))
+    return hashlib.sha256(b"\0".join(path.read_bytes() for path in files)).hexdigest()
+
+
+class Shelf:
+    """The entries of one model. `variant` is whatever else its plans depend on."""
+
+    def __init__(self, place: Path, source: Source, variant: object) -> None:
+        self._folder, self._source = place, source
+        self._prefix = name_of(_version(), source.digest(), variant)
+
+    def _path(self, name: str) -> Path:
+        return self._folder / f"{self._prefix}-{name}{SUFFIX}"
+
+    def names(self, start: str) -> Iterator[str]:
+        return (path.stem.partition("-")[2] for path in self._folder.glob(self._path(f"{start}*").name))
+
+    def get(self, name: str) -> Any:
+        """None if there is no such entry, or no sound one."""
+        path = self._path(name)
+        try:
+            with zipfile.ZipFile(path) as archive:
+                value = self._read(archive, path.name)
+        except _DAMAGED as error:
+            _log.debug("no use for %s: %r", path, error)
+            return None
+        with suppress(OSError):
+            os.utime(path)
+        return value
+
+    def _read(self, archive: zipfile.ZipFile, name: str) -> Any:
+        if sum(member.file_size for member in archive.infolist()) > MAX_ENTRY_BYTES:
+            raise ValueError("it is too large")
+        document = json.loads(archive.read("entry.json"))
+        if document["name"] != name or any(self._source.digest(at) != was for at, was in document["files"].items()):
+            raise ValueError("it is of another model")
+
+        def constant(written: Any) -> graph.Node:
+            if "place" in written:
+                return self._source.constant(plain.read(written["place"]))
+            dtype, stored, shape = plain.read(written["array"])
+            array = np.frombuffer(archive.read(written["member"]), stored).reshape(shape)
+            node = graph.Constant(shape, dtype, (), array)
+            return graph.intern(node) if array.size <= fold.SMALL else node
+
+        plain = codec.Reader(document["plain"], constant, _RECORDS)
+        return codec.Reader(document["table"], constant, _RECORDS).read(document["value"])
+
+    def put(self, name: str, value: Any) -> None:
+        path = self._path(name)
+        try:
+            _store(path, self._members(value, path.name))
+        except (OSError, codec.Unwritable) as error:
+            _log.debug("%s is not written: %r", path, error)
+
+    def _members(self, value: Any, name: str) -> dict[str, Any]:
+        members: dict[str, Any] = {}
+
+        def constant(node: Any) -> Any:
+            if not isinstance(node, graph.Node) or not node.constant or node.dtype == dtypes.STRING:
+                raise codec.Unwritable(type(node).__name__)
+            if node in self._source.places:
+                return {"place": plain.write(self._source.places[node])}
+            array, member = node.array if isinstance(node, graph.Constant) else evaluate(node), str(len(members))
+            members[member] = array.tobytes()
+            return {"array": plain.write((node.dtype, array.dtype, array.shape)), "member": member}
+
+        plain, writer = codec.Writer(constant, _RECORDS), codec.Writer(constant, _RECORDS)
+        files = {location: self._source.digest(location) for location in self._source.external}
+        document = {"name": name, "files": files, "value": writer.write(value), "table": writer.table}
+        members["entry.json"] = json.dumps(document | {"plain": plain.table}, separators=(",", ":"))
+        if sum(map(len, members.values())) > MAX_ENTRY_BYTES:
+            raise codec.Unwritable("it is too large")
+        return members
+
+
+def _store(path: Path, members: dict[str, Any]) -> None:
+    """Others see the whole file or none of it. One that a killed writer leaves is evicted in its turn."""
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    descriptor, partial = tempfile.mkstemp(SUFFIX, "partial", path.parent)
+    try:
+        with open(descriptor, "wb") as file, zipfile.ZipFile(file, "w") as archive:
+            for name, data in members.items():
+                archive.writestr(name, data)
+        os.replace(partial, path)
+    finally:
+        Path(partial).unlink(missing_ok=True)
+    _evict(path.parent)
+
+
+def _evict(place: Path) -> None:
+    """Keep the entries that were used last."""
+    entries = []
+    for path in place.glob(f"*{SUFFIX}"):
+        with suppress(FileNotFoundError):
+            entries.append((path.stat(), path))
+    total = 0
+    for count, (status, path) in enumerate(sorted(entries, key=lambda entry: -entry[0].st_mtime_ns), 1):
+        total += status.st_size
+        if total > MAX_BYTES or count > MAX_ENTRIES:
+            path.unlink(missing_ok=True)

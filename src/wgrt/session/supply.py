@@ -1,0 +1,91 @@
+"""Where a model's plans come from: the disk cache, or else the compiler, which is imported only when it is needed."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from wgrt.frontend.model import Interface, Model, Shapes
+from wgrt.frontend.registry import Operator
+from wgrt.frontend.source import PathOrBytes, Source
+from wgrt.ir.graph import Node
+from wgrt.plan.data import Plan
+from wgrt.plan.matching import admits
+from wgrt.session import cache
+from wgrt.wgsl.capabilities import Capabilities
+
+
+@dataclass(frozen=True)
+class Supplied:
+    plan: Plan
+    weights: dict[int, Node]
+    save: Callable[[], None] = lambda: None
+
+
+class Supply:
+    """`variant` is whatever, besides the files, makes the model what it is. Without one, nothing is cached."""
+
+    def __init__(self, source: Source, read: Callable[[], Model], variant: object = None) -> None:
+        self.source, self._read = source, read
+        folder = None if variant is None else cache.folder()
+        self._shelf = folder and cache.Shelf(folder, source, variant)
+        self._ones: set[str] = set()
+
+    @staticmethod
+    def of(model: Model, variant: object = None) -> Supply:
+        return Supply(model.source, lambda: model, variant)
+
+    @cached_property
+    def model(self) -> Model:
+        self.source.check_unchanged()
+        return self._read()
+
+    @cached_property
+    def interface(self) -> Interface:
+        if self._shelf and isinstance(found := self._shelf.get("interface"), Interface):
+            return found
+        interface = self.model.interface()
+        if self._shelf:
+            self._shelf.put("interface", interface)
+        return interface
+
+    def plan(self, caps: Capabilities, shapes: Shapes | None, reported: Mapping[str, int]) -> Supplied:
+        """For a run with these input shapes and reported numbers, or for the likely runs. See `compile_model`."""
+        self.source.check_unchanged()
+        shelf, device = self._shelf, cache.name_of(caps)
+        name = device if shapes is None else f"{device}-{cache.name_of(shapes, reported)}"
+        for other in [] if not shelf else [name] if shapes is None else self._likeliest(shelf, name):
+            match shelf and shelf.get(other):
+                case (Plan() as plan, dict(weights)) if shapes is None or admits(plan, shapes, reported):
+                    return Supplied(plan, weights)
+        from wgrt.session.compiler import compile_model
+
+        made = compile_model(self.model, caps, shapes, reported, self._ones)
+        return Supplied(*made, lambda: shelf.put(name, made)) if shelf else Supplied(*made)
+
+    @staticmethod
+    def _likeliest(shelf: cache.Shelf, name: str) -> list[str]:
+        """A plan suits many shapes besides those that it was compiled for."""
+        return sorted(shelf.names(name.partition("-")[0] + "-"), key=name.__ne__)[:MAX_TRIED]
+
+
+MAX_TRIED = 8
+
+
+def open_model(
+    path_or_bytes: PathOrBytes,
+    operators: Mapping[tuple[str, str], Operator] | None = None,
+    dimensions: Mapping[str, int] | None = None,
+) -> Supply:
+    """With the user's own operators, and with numbers for some of the named dimensions of its inputs."""
+    source, own, fixed = Source(path_or_bytes), dict(operators or {}), dict(dimensions or {})
+
+    def read() -> Model:
+        from wgrt.frontend import loader, support
+
+        model = replace(loader.read_model(source), operators=own).with_dimensions(fixed)
+        support.check(model)
+        return model
+
+    return Supply(source, read, None if own else sorted(fixed.items()))

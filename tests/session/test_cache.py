@@ -1,0 +1,156 @@
+"""The disk cache: a hit gives the same plan, and nothing that befalls it changes a result."""
+
+import os
+import random
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import onnx
+import pytest
+from helpers import assert_close, model, normal
+
+import wgrt
+from wgrt.session import cache, compiler
+
+WEIGHTS, X = normal(40, 24), normal(6, 40)
+GRAPH = "(float[N, 40] x) => (y) { t = Transpose(w) u = Transpose(t) p = MatMul(x, u) y = Relu(p) }"
+MODEL = model(GRAPH, w=WEIGHTS)
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("WGRT_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache" / "plans"
+
+
+@pytest.fixture
+def compiled(monkeypatch):
+    """Gains an item each time that the compiler runs."""
+    calls, plain = [], compiler.compile_model
+    monkeypatch.setattr(compiler, "compile_model", lambda *args: calls.append(args) or plain(*args))
+    return calls
+
+
+def is_right(source, device, weights=WEIGHTS):
+    assert_close(wgrt.InferenceSession(source, providers=device).run(None, {"x": X})[0], np.maximum(X @ weights, 0))
+
+
+def test_a_second_session_compiles_nothing(both_drivers, compiled, folder):
+    is_right(MODEL, both_drivers)
+    is_right(MODEL, both_drivers)
+    assert len(compiled) == 1
+    assert all(WEIGHTS.tobytes()[:64] not in path.read_bytes() for path in folder.iterdir())
+
+
+def test_other_capabilities_get_their_own_plan(device_named, compiled):
+    is_right(MODEL, device_named("dawn"))
+    is_right(MODEL, device_named("wgpu-core"))
+    assert len(compiled) == 2
+
+
+def test_a_plan_that_a_run_needed_serves_other_shapes_and_shares_the_weights(device, compiled):
+    data = model("(float[N, 40] x, float[M, 24] b) => (y) { p = MatMul(x, w) y = Add(p, b) }", w=WEIGHTS)
+    for rows in (6, 5):
+        session = wgrt.InferenceSession(data, providers=device)
+        for b in (normal(rows, 24), normal(1, 24)):
+            assert_close(session.run(None, {"x": X[:rows], "b": b})[0], X[:rows] @ WEIGHTS + b)
+        assert len(session._plans.replays) == 2 and len(session._plans._weights) == 1
+    assert len(compiled) == 2
+
+
+def test_a_miss_after_a_hit_shares_the_weights(device):
+    data = model("(float[N, 40] x, float[M, 24] b) => (y) { p = MatMul(x, w) y = Add(p, b) }", w=WEIGHTS)
+    wgrt.InferenceSession(data, providers=device)
+    session = wgrt.InferenceSession(data, providers=device)
+    assert_close(session.run(None, {"x": X, "b": WEIGHTS[:1]})[0], X @ WEIGHTS + WEIGHTS[:1])
+    assert len(session._plans.replays) == 2 and len(session._plans._weights) == 1
+
+
+@pytest.mark.parametrize(
+    "graph",
+    [
+        "(float[N, 40] x) => (y) { r = Relu(x) i = NonZero(r) y = Cast<to = 1>(i) }",
+        "(float[N, 40] x) => (y) { d = Cast<to = 11>(x) e = Exp(d) y = Cast<to = 1>(e) }",
+        "(float[N, 40] x) => (y) { h = Cast<to = 16>(x) y = Cast<to = 1>(h) }",
+        "(float[N, 40] x) => (y) <int64 axis = {0}> { c = CumSum(w, axis) y = MatMul(x, c) }",
+    ],
+    ids=["data-dependent", "float64", "bfloat16", "computed weight"],
+)
+def test_each_kind_of_plan_is_kept(graph, device, compiled):
+    data = model(graph, w=WEIGHTS)
+    (first,) = wgrt.InferenceSession(data, providers=device).run(None, {"x": X})
+    compiled.clear()
+    np.testing.assert_array_equal(wgrt.InferenceSession(data, providers=device).run(None, {"x": X})[0], first)
+    assert not compiled
+
+
+@pytest.mark.parametrize("external", [False, True])
+def test_weights_replaced_under_the_same_name_size_and_time(external, tmp_path, both_drivers):
+    path = tmp_path / "model.onnx"
+    graph = "(float[N, 40] x) => (y) { v = Mul(w, scale) p = MatMul(x, v) y = Relu(p) }"
+    for scale in (2, 3):  # a scalar is written into the shader
+        (tmp_path / "weights").unlink(missing_ok=True)
+        proto = onnx.load_from_string(model(graph, w=WEIGHTS + scale, scale=np.float32(scale)))
+        onnx.save(proto, path, save_as_external_data=external, location="weights", size_threshold=0)
+        for file in tmp_path.iterdir():
+            os.utime(file, (0, 0))
+        is_right(path, both_drivers, (WEIGHTS + scale) * scale)
+
+
+def test_damaged_entries(both_drivers, folder):
+    is_right(MODEL, both_drivers)
+    sound, rng = {path: path.read_bytes() for path in folder.iterdir()}, random.Random(0)
+    for trial in range(60):
+        for path, data in sound.items():
+            at = rng.randrange(len(data))
+            flipped = data[:at] + bytes([data[at] ^ 1 << rng.randrange(8)]) + data[at + 1 :]
+            path.write_bytes([flipped, flipped, data[:at], rng.choice(list(sound.values()))][trial % 4])
+        is_right(MODEL, both_drivers)
+
+
+def test_an_entry_of_another_model_under_this_name(device, folder):
+    is_right(model(GRAPH.replace("Relu(p)", "Abs(p)"), w=np.zeros_like(WEIGHTS)), device, 0 * WEIGHTS)
+    others = {path.name.partition("-")[2]: path.read_bytes() for path in folder.iterdir()}
+    is_right(MODEL, device)
+    for path in folder.iterdir():
+        path.write_bytes(others[path.name.partition("-")[2]])
+    is_right(MODEL, device)
+
+
+def test_a_cache_that_cannot_be_written(both_drivers, folder, compiled):
+    folder.parent.write_text("a file, where even root cannot make a folder")
+    is_right(MODEL, both_drivers)
+    is_right(MODEL, both_drivers)
+    assert len(compiled) == 2
+
+
+def test_writers_at_the_same_time_under_eviction(both_drivers, folder, monkeypatch):
+    monkeypatch.setattr(cache, "MAX_ENTRIES", 3)
+    models = [(model(GRAPH, w=WEIGHTS + k), both_drivers, WEIGHTS + k) for k in range(3)]
+    with ThreadPoolExecutor(8) as threads:
+        list(threads.map(lambda arguments: is_right(*arguments), models * 8))
+    assert 1 <= len(list(folder.iterdir())) <= 3
+
+
+def test_its_bytes_are_bounded(device, folder, monkeypatch):
+    is_right(MODEL, device)
+    one = sum(path.stat().st_size for path in folder.iterdir())
+    monkeypatch.setattr(cache, "MAX_BYTES", 2 * one + 100)
+    for k in range(1, 5):
+        is_right(model(GRAPH, w=WEIGHTS + k), device, WEIGHTS + k)
+    assert one < sum(path.stat().st_size for path in folder.iterdir()) <= cache.MAX_BYTES
+
+
+def test_a_warm_start_imports_neither_onnx_nor_the_compiler(tmp_path):
+    (tmp_path / "model.onnx").write_bytes(MODEL)
+    code = """if True:
+        import sys, numpy, wgrt
+        session = wgrt.InferenceSession(sys.argv[1])
+        assert session.get_inputs()[0].type == "tensor(float)"
+        session.run(None, {"x": numpy.ones((3, 40), "f4")})
+        print(*sorted({"onnx", "ml_dtypes", "jinja2", "wgrt.session.compiler"} & sys.modules.keys()))"""
+    command = [sys.executable, "-c", code, tmp_path / "model.onnx"]
+    cold, warm = (subprocess.run(command, capture_output=True, text=True, check=True).stdout for _ in range(2))
+    assert "onnx" in cold and warm == "\n"
