@@ -8,14 +8,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-
 from wgrt.compute import writer
 from wgrt.compute.elements import element
 from wgrt.compute.player import Player
 from wgrt.compute.routines import Direct, Routine, Slot, check_type, is_size, uniform_type, uniform_words
 from wgrt.compute.snippets import Snippet
-from wgrt.compute.tensors import Tensor, as_array, device, device_of
+from wgrt.compute.tensors import as_array, device, device_of
 from wgrt.compute.trace import Symbol, Trace, Uniform, current_trace
 from wgrt.compute.writer import Argument, Definition
 from wgrt.device.context import Array, DeviceTensor
@@ -59,7 +57,6 @@ class Kernel:
         self._uniforms = {own: uniform_type(spec, own) for own, spec in (uniforms or {}).items()}
         self._body, self._outputs, self._threads, self._name = Snippet(body, uses), tuple(outputs), int(threads), name
         self._direct: dict[Hashable, Direct] = {}
-        self._last: tuple[Hashable, Player] | None = None
 
     @cached_property
     def _definition(self) -> Definition:
@@ -70,11 +67,6 @@ class Kernel:
 
         With the argument `limit`, a tensor of one integer, only so many of the positions run.
         """
-        with LOCK:
-            key = _identity(grid, arguments)
-            if self._last and self._last[0] == key and not current_trace():
-                self._last[1].again()
-                return self._result([arguments[name] for name in self._outputs])
         for name in arguments.keys() - {*self._names, "limit"}:
             raise no_such("parameter", name, self._names)
         for name in self._names:
@@ -88,12 +80,7 @@ class Kernel:
         if any(isinstance(argument, Value) for argument in arguments.values()):
             return self._lower(arguments, dims)
         with LOCK:
-            self._last = None
-            results, player = self._run(arguments, dims)
-            # A call can be repeated as it is only if the caller holds all its buffers.
-            if key is not None and "limit" not in arguments and all(name in arguments for name in self._outputs):
-                self._last = key, player
-        return results
+            return self._run(arguments, dims)[0]
 
     def _result(self, outputs: Sequence[Any]) -> Any:
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
@@ -215,20 +202,6 @@ def _fitted(shape: Shape, grid: Shape, exact: bool) -> Shape:
     if not all(dim == 1 or guards.same(dim, wanted) or guards.same(dim, 1) for dim, wanted in zip(shape, own)):
         raise guards.ShapeError
     return tuple(wanted if dim != 1 and guards.same(dim, wanted) else 1 for dim, wanted in zip(shape, own))
-
-
-def _identity(grid: Any, arguments: Mapping[str, Any]) -> Hashable:
-    """What is equal for two calls that do the same, or None if that cannot be told quickly. It holds no tensor."""
-    key: list[Any] = [repr(grid)]
-    for name, value in arguments.items():
-        if isinstance(value, Tensor):
-            array = value._array
-            key += name, array.lease.buffer, array.shape, array.dtype
-        elif isinstance(value, int | float | np.number):
-            key += name, type(value), float(value).hex()
-        else:
-            return None
-    return tuple(key)
 
 
 @dataclass(eq=False, repr=False)

@@ -9,7 +9,7 @@ from wgrt.compute.snippets import blame
 from wgrt.compute.tensors import Tensor
 from wgrt.compute.textures import Texture
 from wgrt.compute.trace import Compiled
-from wgrt.device import drivers
+from wgrt.device import timing
 from wgrt.device.context import Context, DeviceTensor
 from wgrt.device.pool import Lease
 from wgrt.device.recorder import Call
@@ -17,8 +17,6 @@ from wgrt.device.stage import BoundStage, Sized
 from wgrt.device.textures import FORMATS, DeviceTexture
 from wgrt.errors import DeviceError
 from wgrt.ir.evaluate import evaluate
-
-MAX_DEFERRED = 20  # dispatches that share a submit
 
 
 def wrapped(array: DeviceTensor) -> Tensor:
@@ -72,11 +70,11 @@ class Player:
                     (*call[:2], self._buffers[compiled.steered[k]].handle, 0) if k in compiled.steered else call
                     for (k, _, _), call in zip(self._sized.active, self._calls)
                 ]
-            if separate_passes:
+            if separate_passes and not timing.is_collecting():
                 for call in self._calls * times:
                     context.recorder.compute_pass([call])
             else:
-                context.recorder.dispatch(self._calls * times)
+                timing.issue(self._stage, self._sized, self._calls * times)
             context.recorder.flush()
         results = tuple(
             wrapped(
@@ -85,11 +83,3 @@ class Player:
             for x, shape in zip(compiled.results, self._sized.shapes)
         )
         return results if compiled.form is tuple else results[0] if results else None
-
-    def again(self) -> None:
-        """Repeat the last run, whose buffers the caller holds. It shares a submit with the repeats that follow."""
-        drivers.check_process()
-        self._context.deferred += self._calls
-        if len(self._context.deferred) >= MAX_DEFERRED:
-            with self._context.working():
-                pass

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -21,9 +21,9 @@ from wgrt.ir.symbolic import Dim, Shape
 from wgrt.kernels import select
 from wgrt.passes.fuse import fuse
 from wgrt.passes.pipeline import optimise
-from wgrt.plan.data import Bound, Dispatch, Need, Stage, Tensor
+from wgrt.plan.data import Dispatch, Need, Stage, Tensor
 from wgrt.plan.memory import Life, share_buffers
-from wgrt.plan.schedule import stored_roots
+from wgrt.plan.schedule import dispatch_of, stored_roots
 from wgrt.wgsl.shader import Launch, Target
 
 
@@ -163,7 +163,6 @@ def _waves(launches: Sequence[Launch]) -> list[list[Launch]]:
 
 
 def _dispatch(launch: Launch, slots: Mapping[Node, int]) -> Dispatch:
-    bindings = tuple(
-        Bound(slots[b.tensor], b.writable, b.page, FORMATS.get(b.tensor.dtype, "")) for b in launch.bindings
-    )
-    return Dispatch(launch.name, (launch.name,), launch.source, bindings, launch.groups, launch.when)
+    dispatch = dispatch_of(launch, slots, (launch.name,))
+    formats = (FORMATS.get(binding.tensor.dtype, "") for binding in launch.bindings)
+    return replace(dispatch, bindings=tuple(replace(b, texture=x) for b, x in zip(dispatch.bindings, formats)))

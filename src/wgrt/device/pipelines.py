@@ -62,7 +62,7 @@ class Pipelines:
             self._cache.popitem(last=False)
 
     def _compile(self, dispatch: Dispatch, layout: Any) -> Any:
-        logging.getLogger("wgrt").debug("compiling\n%s", dispatch.source)
+        logging.getLogger("wgrt").debug("compiling\n%s", dispatch.source, extra={"dispatch": dispatch})
         try:
             module = self._driver.module(self._device, dispatch.source, self._trusted)
             return self._device.create_compute_pipeline(

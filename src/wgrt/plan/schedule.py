@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from itertools import count
 
 from wgrt.ir import graph, views
@@ -184,14 +184,16 @@ def _dispatches(stage: Work, slots: dict[Node, int]) -> tuple[Dispatch, ...]:
         origins = tuple(dict.fromkeys(node.origin for node in computed if node.origin))
         flops = sum(map(flops_of, bundle))
         for number, launch in enumerate(launches):
-            bindings = tuple(Bound(slots[b.tensor], b.writable, b.page) for b in launch.bindings)
-            used = dict.fromkeys((b.tensor, b.writable) for b in launch.bindings if b.tensor is not STATUS)
-            reads, writes = (
-                tuple(Tensor(node.dtype, node.shape, slots[node]) for node, writable in used if writable == kind)
-                for kind in (False, True)
-            )
             work = 0 if any(earlier.when == launch.when for earlier in launches[:number]) else flops
-            dispatches.append(
-                Dispatch(launch.name, origins, launch.source, bindings, launch.groups, launch.when, reads, writes, work)
-            )
+            dispatches.append(dispatch_of(launch, slots, origins, work))
     return tuple(dispatches)
+
+
+def dispatch_of(launch: Launch, slots: Mapping[Node, int], origins: tuple[str, ...], flops: Dim = 0) -> Dispatch:
+    bindings = tuple(Bound(slots[b.tensor], b.writable, b.page) for b in launch.bindings)
+    used = dict.fromkeys((b.tensor, b.writable) for b in launch.bindings if b.tensor is not STATUS)
+    reads, writes = (
+        tuple(Tensor(node.dtype, node.shape, slots[node]) for node, writable in used if writable == kind)
+        for kind in (False, True)
+    )
+    return Dispatch(launch.name, origins, launch.source, bindings, launch.groups, launch.when, reads, writes, flops)
