@@ -50,8 +50,10 @@ class Adapter:
 
 
 def of_driver(name: str) -> list[Adapter]:
-    driver = drivers.driver(name)
-    return [Adapter(driver, handle) for handle in driver.adapters()]
+    drivers.check_process()
+    with drivers.LOCK:
+        driver = drivers.driver(name)
+        return [Adapter(driver, handle) for handle in driver.adapters()]
 
 
 def candidates(options: DeviceOptions) -> list[Adapter]:
@@ -72,8 +74,14 @@ def candidates(options: DeviceOptions) -> list[Adapter]:
     )
 
 
-def open_device(options: DeviceOptions) -> tuple[Driver, Any]:
+def peers(options: DeviceOptions) -> list[Adapter]:
+    """The best adapter and those of its driver, backend and kind. The option `adapter_index` numbers them."""
     found = candidates(options)
+    return [a for a in found if (a.driver, a.backend, a.kind) == (found[0].driver, found[0].backend, found[0].kind)]
+
+
+def open_device(options: DeviceOptions) -> tuple[Driver, Any]:
+    found = peers(options)
     if not found and (options.adapter or options.backend != "auto"):
         raise DeviceError(
             f"No adapter has the name {options.adapter!r} and the backend {options.backend}. `wgrt doctor` lists them."
@@ -83,7 +91,12 @@ def open_device(options: DeviceOptions) -> tuple[Driver, Any]:
             f"There is no WebGPU adapter. Install your GPU's driver, or run `{software.INSTALL_COMMAND}` "
             "to get a slow one that runs on the CPU."
         )
-    adapter = found[0]
+    if options.adapter_index >= len(found):
+        raise DeviceError(
+            f"Option adapter_index is {options.adapter_index}, but the last adapter is number {len(found) - 1}. "
+            "`wgrt doctor` lists them."
+        )
+    adapter = found[options.adapter_index]
     if adapter.kind == "CPU":
         _announce_software(adapter.name)
     # A CPU only imitates matrix units, in shaders that take seconds each to compile.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -10,7 +11,7 @@ from weakref import WeakValueDictionary, proxy
 
 import numpy as np
 
-from wgrt.device import adapters, drivers
+from wgrt.device import adapters, drivers, forks
 from wgrt.device.options import DeviceOptions
 from wgrt.device.pipelines import Pipelines
 from wgrt.device.pool import Buffer, Lease, Pool
@@ -22,9 +23,11 @@ from wgrt.ir import dtypes
 
 class Context:
     def __init__(self, options: DeviceOptions) -> None:
-        self.options = options
+        self.options, self.lost = options, False
         given = options.device
         self.driver, self.device = adapters.open_device(options) if given is None else (drivers.driver_of(given), given)
+        if self.driver.is_lost(self.device):
+            raise DeviceError("The device has been lost or destroyed.")
         self.caps = self.driver.capabilities(self.device)
         self.pipelines = Pipelines(self.driver, self.device, trusted=options.validation != "full")
         self.recorder = Recorder(self.driver, self.device)
@@ -60,31 +63,44 @@ class Context:
         try:
             if in_host:
                 return Buffer(*self.driver.host_buffer(self.device, size, usage))
-            return Buffer(self.device.create_buffer(size=size, usage=usage))
-        except self.driver.api.GPUOutOfMemoryError:
+            return Buffer(self.driver.buffer(self.device, size, usage))
+        except MemoryError:
             if not retry:
                 raise OutOfMemory(
                     f"The device has no room for {size:,} more bytes. wgrt holds {self.storage.bytes:,} on it."
                 ) from None
+        gc.collect()  # a session that was dropped may be waiting for this
         self.recorder.flush()
         for pool in self.pools:
             pool.trim(0)
         self.device.queue.on_submitted_work_done_sync()
         return self._allocate(size, usage, in_host, retry=False)
 
+    def check(self) -> None:
+        """Raise if the device cannot be used."""
+        forks.check_process()
+        if self.lost:
+            raise DeviceError("The device was lost, with all that was on it. A new session will open it again.")
+
     @contextmanager
     def working(self) -> Iterator[None]:
         """Every use of the device lies inside this. What was recorded is dropped if the block fails."""
-        drivers.check_process()
-        with drivers.LOCK:
+        with forks.LOCK:
+            self.check()
             try:
                 if self.deferred:
                     calls, self.deferred = self.deferred, []
                     self.recorder.dispatch(calls)
                     self.recorder.flush()
                 yield
-            except self.driver.api.GPUError as error:
-                raise DeviceError(f"The device failed: {error}") from error
+            except BaseException as error:
+                self.driver.forget_errors()
+                if isinstance(error, self.driver.api.GPUError | RuntimeError):
+                    self.lost = self.driver.is_lost(self.device)
+                    self.check()
+                if isinstance(error, self.driver.api.GPUError):
+                    raise DeviceError(f"The device failed: {error}") from error
+                raise
             finally:
                 self.recorder.discard()
             for pool in self.pools:
@@ -96,7 +112,8 @@ class Context:
         A size of 0 marks the view of a texture.
         """
         ffi, device = self.driver.ffi, self.device._internal
-        create, release = self.driver.checked.wgpuDeviceCreateBindGroup, self.driver.lib.wgpuBindGroupRelease
+        create = self.driver.checked.wgpuDeviceCreateBindGroup
+        release = forks.unless_forked(self.driver.lib.wgpuBindGroupRelease)
 
         def bind(layout: Any, ranges: Sequence[tuple[Buffer, int, int]]) -> Any:
             rows = [
@@ -114,12 +131,14 @@ _open: WeakValueDictionary[int, Context] = WeakValueDictionary()
 
 
 def context(context_id: int = 0, given: dict[str, Any] | None = None) -> Context:
-    """The context of this id, opened with the given options if nothing holds it."""
-    drivers.check_process()
+    """The context of this id, opened with the given options if nothing holds it or its device was lost."""
+    forks.check_process()
     options = DeviceOptions.resolve(given or {})
-    with drivers.LOCK:
+    with forks.LOCK:
         found = _open.get(context_id)
-        if found is None:
+        if found is not None:
+            found.lost = found.lost or found.driver.is_lost(found.device)
+        if found is None or found.lost:
             found = _open[context_id] = Context(options)
     for name, value in (given or {}).items():
         if value != (held := getattr(found.options, name)):

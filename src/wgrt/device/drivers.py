@@ -3,33 +3,37 @@
 from __future__ import annotations
 
 import os
-import threading
+import tempfile
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
-from itertools import count
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
-from wgrt.device import software
+from wgrt.device import forks, software
+from wgrt.device.forks import LOCK as LOCK
+from wgrt.device.forks import check_process as check_process
 from wgrt.errors import DeviceError, InvalidArgument
 from wgrt.wgsl.capabilities import Capabilities, MatrixUnits
 
-# Dawn keeps one list of pending errors for the whole process, so every use of a driver holds this.
-LOCK = threading.RLock()
-
 MATRICES = "chromium-experimental-subgroup-matrix"
 SPIN_SECONDS = 0.002
-_process: int | None = None
 
 
-def check_process() -> None:
-    if _process not in (None, os.getpid()):
-        raise DeviceError(
-            "This process was forked after the GPU was opened, and cannot use it. "
-            "Start workers with the 'spawn' method, or fork before the first session."
-        )
+class _Listener:
+    """Takes the status of one mapping at a time.
+
+    Its callback runs no Python code, since a Ctrl-C that landed there would be lost, and the status with it. It ignores
+    the arguments after the first, as C allows.
+    """
+
+    def __init__(self, ffi: Any, lib: Any) -> None:
+        self.statuses = [0]  # empty while the driver has yet to call
+        self._callback = ffi.callback("void(int)", self.statuses.append)
+        callback = ffi.cast("WGPUBufferMapCallback", self._callback)
+        self.info = ffi.NULL, lib.WGPUCallbackMode_AllowProcessEvents, callback, ffi.NULL, ffi.NULL
 
 
 class Driver:
@@ -37,11 +41,11 @@ class Driver:
     wanted_features: frozenset[str]
 
     def __init__(self, api: Any, native: Any) -> None:
-        global _process
-        _process = os.getpid()
+        forks.started.append(native)
         self.api, self.native = api, native
         # `lib` is the C interface, and `checked` is the same with pending errors raised after each call.
         self.ffi, self.lib, self.checked = self.native.ffi, self.native.lib, self.native.libf
+        self._listeners = [_Listener(self.ffi, self.lib)]
 
     def adapters(self) -> list[Any]:
         return self.api.gpu.enumerate_adapters_sync()
@@ -75,28 +79,40 @@ class Driver:
     def module(self, device: Any, source: str, trusted: bool) -> Any:
         return device.create_shader_module(code=source)
 
+    def is_lost(self, device: Any) -> bool:
+        raise NotImplementedError
+
+    def forget_errors(self) -> None:
+        """Drop those that have not been raised, so that they cannot reach another thread."""
+
+    def buffer(self, device: Any, size: int, usage: int) -> Any:
+        """Raises MemoryError if the device has no room for it."""
+        try:
+            return device.create_buffer(size=size, usage=usage)
+        except self.api.GPUOutOfMemoryError:
+            raise MemoryError from None
+
     def map(self, device: Any, buffer: Any, mode: str, size: int) -> np.ndarray:
         """Wait until the queue is done with a buffer, and give its bytes. They are valid until it is unmapped."""
-        statuses: list[int] = []
-        future = self.checked.wgpuBufferMapAsync(
-            buffer._internal, 1 if mode == "READ" else 2, 0, size, self._notify(statuses)
-        )
+        if not self._listeners[-1].statuses:  # a wait was cut short, and the driver may still call its listener
+            self._listeners = [*(old for old in self._listeners if not old.statuses), _Listener(self.ffi, self.lib)]
+        statuses, info = self._listeners[-1].statuses, self._listeners[-1].info
+        statuses.clear()
+        future = self.checked.wgpuBufferMapAsync(buffer._internal, 1 if mode == "READ" else 2, 0, size, info)
         # Waking from a sleep costs as much as a small model's whole run, so short waits spin.
-        deadline = time.perf_counter() + SPIN_SECONDS
+        start = time.perf_counter()
         while not statuses:
-            self._poll(device, future, block=time.perf_counter() > deadline)
+            waited = time.perf_counter() - start
+            self._poll(device, future, waited if waited > SPIN_SECONDS else 0.0)
         if statuses[0] != self.lib.WGPUMapAsyncStatus_Success:
-            raise DeviceError("The device was lost. A new session will open it again.")
+            raise DeviceError("The device failed while its results were awaited.")
         return self._mapped_range(buffer, mode, size)
 
     def unmap(self, buffer: Any) -> None:
         self.lib.wgpuBufferUnmap(buffer._internal)
 
-    def _notify(self, statuses: list[int]) -> Any:
-        """A WGPUBufferMapCallbackInfo that appends the mapping's status."""
-        raise NotImplementedError
-
-    def _poll(self, device: Any, future: Any, block: bool) -> None:
+    def _poll(self, device: Any, future: Any, waited: float) -> None:
+        """Call the listeners that are due. It may sleep if `waited` is not 0, but soon returns, for Ctrl-C's sake."""
         raise NotImplementedError
 
     def _mapped_range(self, buffer: Any, mode: str, size: int) -> np.ndarray:
@@ -111,7 +127,8 @@ class Driver:
 class Dawn(Driver):
     name = "dawn"
     wanted_features = frozenset(
-        {"shader-f16", "subgroups", "timestamp-query", "bgra8unorm-storage", MATRICES, "host-mapped-pointer"}
+        {"shader-f16", "subgroups", "bgra8unorm-storage", MATRICES, "host-mapped-pointer"}
+        | {"timestamp-query", "chromium-experimental-timestamp-query-inside-passes"}
     )
 
     def __init__(self) -> None:
@@ -124,6 +141,13 @@ class Dawn(Driver):
             self.extras.set_instance_extras(
                 enable_toggles=["allow_unsafe_apis", "vulkan_enable_f16_on_nvidia", "use_vulkan_memory_model"]
             )
+
+    def adapters(self) -> list[Any]:
+        # The public list has only one of several cards that are alike.
+        with _without_lines(b" artificially reduced from "):  # about limits that we do not use
+            found = self.api.gpu._enumerate_all_adapters()
+        backends = self.native._backend_order
+        return [adapter for backend in backends for adapter in found if adapter.info["backend_type"] == backend]
 
     def open(self, adapter: Any, features: list[str], limits: dict[str, int], validation: str) -> Any:
         # Objects are released by whichever thread drops them, outside our lock.
@@ -138,20 +162,27 @@ class Dawn(Driver):
             disable_toggles=["timestamp_quantization"],
         )
 
-    def _notify(self, statuses: list[int]) -> Any:
-        handle = self.native.callbacks.register(lambda status, *_: statuses.append(status))
-        return (
-            self.ffi.NULL,
-            self.native.CALLBACK_MODE,
-            self.native.c_callback("WGPUBufferMapCallback"),
-            handle,
-            self.ffi.NULL,
-        )
+    def is_lost(self, device: Any) -> bool:
+        self.lib.wgpuInstanceProcessEvents(self.native.get_wgpu_instance())
+        return device._lost_promise._state != "pending"
 
-    def _poll(self, device: Any, future: Any, block: bool) -> None:
+    def forget_errors(self) -> None:
+        self.native.error_handler.pending.clear()
+
+    def buffer(self, device: Any, size: int, usage: int) -> Any:
+        # Without a scope, a thread that is compiling or releasing something could take the error.
+        device.push_error_scope("out-of-memory")
+        try:
+            made = super().buffer(device, size, usage)
+        finally:
+            error = device.pop_error_scope_async().sync_wait()
+        if error is not None:
+            raise MemoryError
+        return made
+
+    def _poll(self, device: Any, future: Any, waited: float) -> None:
         waiting = self.ffi.new("WGPUFutureWaitInfo *", (future, 0))
-        # A tenth of a second at most, so that Ctrl-C gets through.
-        self.lib.wgpuInstanceWaitAny(self.native.get_wgpu_instance(), 1, waiting, 100_000_000 * block)
+        self.lib.wgpuInstanceWaitAny(self.native.get_wgpu_instance(), 1, waiting, 100_000_000 if waited else 0)
 
     def matrix_units(self, device: Any) -> MatrixUnits | None:
         if not {MATRICES, "shader-f16", "subgroups"} <= device.features:
@@ -166,25 +197,43 @@ class Dawn(Driver):
         return max(usable, key=lambda units: units.edge, default=None)
 
     def host_buffer(self, device: Any, size: int, usage: int) -> tuple[Any, np.ndarray]:
-        memory = self.extras.allocate_host_memory(device, size)
-        return self.extras.create_buffer_from_host_memory(device, memory, usage=usage), np.frombuffer(memory, np.uint8)
+        try:
+            memory = self.extras.allocate_host_memory(device, size)
+            made = self.extras.create_buffer_from_host_memory(device, memory, usage=usage)
+        except (OSError, self.api.GPUOutOfMemoryError):
+            raise MemoryError from None
+        return made, np.frombuffer(memory, np.uint8)
+
+
+@contextmanager
+def _without_lines(containing: bytes) -> Iterator[None]:
+    """Dawn writes warnings straight to standard error. Hold back what goes there, and pass on the other lines."""
+
+    def pass_on(held: IO[bytes], stderr: IO[bytes]) -> None:
+        os.dup2(stderr.fileno(), 2)
+        held.seek(0)
+        stderr.writelines(line for line in held if containing not in line)
+
+    with ExitStack() as stack:
+        with suppress(OSError):  # a read-only container may have no place for the file
+            held = stack.enter_context(tempfile.TemporaryFile())
+            stack.callback(pass_on, held, stack.enter_context(open(os.dup(2), "wb")))
+            os.dup2(held.fileno(), 2)
+        yield
 
 
 class Wgpu(Driver):
     name = "wgpu"
-    wanted_features = frozenset({"shader-f16", "subgroup", "timestamp-query", "bgra8unorm-storage"})
+    wanted_features = frozenset(
+        {"shader-f16", "subgroup", "bgra8unorm-storage", "timestamp-query", "timestamp-query-inside-passes"}
+    )
 
     def __init__(self) -> None:
         import wgpu
         from wgpu.backends.wgpu_native import _api
 
         super().__init__(wgpu, _api)
-        self._waiting: dict[int, list[int]] = {}
-        self._numbers = count(1)
-        self._mapped = self.ffi.callback(
-            "void(WGPUMapAsyncStatus, WGPUStringView, void *, void *)",
-            lambda status, _, number, __: self._waiting.pop(int(self.ffi.cast("uintptr_t", number))).append(status),
-        )
+        self._nothing = self.ffi.new("WGPUBufferDescriptor *", {"usage": wgpu.BufferUsage.STORAGE})
 
     def timestamp_period(self, device: Any) -> float:
         return self.lib.wgpuQueueGetTimestampPeriod(device.queue._internal)
@@ -199,13 +248,19 @@ class Wgpu(Driver):
         handle = self.checked.wgpuDeviceCreateShaderModuleTrusted(device._internal, descriptor, 0)
         return self.native.GPUShaderModule("", handle, device)
 
-    def _notify(self, statuses: list[int]) -> Any:
-        number, null = next(self._numbers), self.ffi.NULL
-        self._waiting[number] = statuses
-        return null, self.lib.WGPUCallbackMode_AllowProcessEvents, self._mapped, self.ffi.cast("void *", number), null
+    def is_lost(self, device: Any) -> bool:
+        # Only a call that fails tells.
+        try:
+            self.lib.wgpuBufferRelease(self.checked.wgpuDeviceCreateBuffer(device._internal, self._nothing))
+        except self.api.GPUError as error:
+            return "device is lost" in str(error)
+        return False
 
-    def _poll(self, device: Any, future: Any, block: bool) -> None:
-        device._poll(block)
+    def _poll(self, device: Any, future: Any, waited: float) -> None:
+        # Its own wait has no time limit. Naps that grow with the wait add about a hundredth to it.
+        if waited:
+            time.sleep(min(waited / 100, 0.01))
+        device._poll(False)
 
 
 NAMES = ("dawn", "wgpu")  # the faster first: Dawn costs less a dispatch, and only it reaches the matrix units

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 from typing import Any
+from weakref import ref
 
 import numpy as np
 
@@ -18,19 +19,23 @@ class Buffer:
     def __init__(self, gpu: Any, host: np.ndarray | None = None) -> None:
         self.gpu, self.handle, self.size = gpu, gpu._internal, gpu.size
         self.host = host  # its bytes, if it lies in our memory
-        self.reusable = True
+        self.reusable = True  # not while it is mapped: if that is cut short, a submit that used it would abort
 
 
 class Lease:
     """A buffer that goes back to its pool when the last reference to this is dropped, on whichever thread."""
 
-    __slots__ = ("__weakref__", "_returned", "buffer")
+    __slots__ = ("__weakref__", "buffer")
 
-    def __init__(self, buffer: Buffer, returned: deque[Buffer]) -> None:
-        self.buffer, self._returned = buffer, returned
+    def __init__(self, buffer: Buffer) -> None:
+        self.buffer = buffer
 
-    def __del__(self) -> None:
-        self._returned.append(self.buffer)
+
+class _Ticket(ref):
+    """Tells the pool that a lease is gone. Unlike `__del__` it runs no Python code, in which a Ctrl-C would be lost."""
+
+    __slots__ = ("buffer",)
+    buffer: Buffer
 
 
 def padded(nbytes: int) -> int:
@@ -56,10 +61,10 @@ class Pool:
     def __init__(self, create: Callable[[int], Buffer], policy: str, largest: int, max_idle: int = 256 << 20) -> None:
         self._create, self._policy, self._largest = create, policy, largest
         self._max_idle = max_idle if policy in ("exact", "bucket", "roomy") else 0
-        self._returned: deque[Buffer] = deque()
+        self._returned: deque[_Ticket] = deque()
         self._idle: dict[int, dict[Buffer, None]] = {}  # by size; the size that was returned longest ago comes first
         # Held here too: were a lease's buffer part of a garbage cycle, the collector would release it as it returns.
-        self._all: set[Buffer] = set()
+        self._all: dict[Buffer, _Ticket] = {}
         self.idle_bytes = self.bytes = self.peak_bytes = 0
 
     def acquire(self, nbytes: int, exact: bool = False, familiar: Iterable[Buffer] = ()) -> Lease:
@@ -82,16 +87,20 @@ class Pool:
                 buffer = next(reversed(idle))
             del idle[buffer]
             self.idle_bytes -= size
-            return Lease(buffer, self._returned)
-        buffer = self._create(size)
-        self._all.add(buffer)
-        self.bytes += buffer.size
-        self.peak_bytes = max(self.peak_bytes, self.bytes)
-        return Lease(buffer, self._returned)
+        else:
+            buffer = self._create(size)
+            self.bytes += buffer.size
+            self.peak_bytes = max(self.peak_bytes, self.bytes)
+        lease = Lease(buffer)
+        ticket = _Ticket(lease, self._returned.append)
+        ticket.buffer, self._all[buffer] = buffer, ticket
+        return lease
+
+    def leased(self) -> Iterator[Buffer]:
+        return (buffer for buffer, ticket in self._all.items() if ticket() is not None)
 
     def discard(self, lease: Lease) -> None:
         """Destroy a buffer now, since nothing will ask for its size again."""
-        lease._returned = deque()
         self._destroy(lease.buffer)
 
     def trim(self, keep: int | None = None) -> None:
@@ -107,7 +116,9 @@ class Pool:
 
     def _collect(self) -> None:
         while self._returned:
-            buffer = self._returned.popleft()
+            buffer = getattr(self._returned.popleft(), "buffer", None)
+            if buffer not in self._all:  # it was discarded
+                continue
             if not buffer.reusable:
                 self._destroy(buffer)
                 continue
@@ -116,6 +127,6 @@ class Pool:
             self.idle_bytes += buffer.size
 
     def _destroy(self, buffer: Buffer) -> None:
-        self._all.remove(buffer)
+        del self._all[buffer]
         self.bytes -= buffer.size
         buffer.gpu.destroy()

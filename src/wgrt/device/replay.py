@@ -12,6 +12,7 @@ from wgrt.device.context import Array, Context, DeviceTensor, to_host
 from wgrt.device.pool import Buffer, Lease
 from wgrt.device.stage import REMEMBERED_GROUPS, BoundStage, Sized
 from wgrt.device.timing import issue
+from wgrt.errors import InvalidArgument
 from wgrt.ir import dtypes
 from wgrt.ir import symbolic as sym
 from wgrt.ir.evaluate import index_error
@@ -44,7 +45,7 @@ def _structure(values: Mapping[str, Nested[Any]]) -> list[tuple[str, int | bool]
 
 
 class Replay:
-    """Every method must be called inside `context.working()`."""
+    """It takes one run at a time. Other threads can use the device during its host steps."""
 
     def __init__(self, context: Context, plan: Plan, upload_weights: Callable[[], Mapping[int, Lease]]) -> None:
         self.context, self.plan = context, plan
@@ -52,19 +53,24 @@ class Replay:
         self._structure, self._input_slots = _structure(plan.inputs), [tensor.slot for tensor in self._inputs]
         self._shapes = [_pattern(tensor.shape) for tensor in self._inputs]
         self._reports = [_pattern(stage.host.expected if stage.host else ()) for stage in plan.stages]
-        self._stages = [
-            BoundStage(context, stage, stage.host.args if stage.host else self._outputs, plan.page_bytes)
-            for stage in plan.stages
-        ]
         self._used = {bound.slot for stage in plan.stages for d in stage.dispatches for bound in d.bindings}
-        self._buffers: list[Any] = [None] * plan.slots
         self._leases: dict[int, Lease] = {}  # what the runs have needed
         self._familiar: defaultdict[int, deque[Buffer]] = defaultdict(lambda: deque(maxlen=REMEMBERED_GROUPS))
         self._status_may_be_set = True
-        with context.pipelines.compiling(d for stage in self._stages for d in stage.certain()):
-            self._fixed = {STATUS_SLOT: context.storage.acquire(4), **upload_weights()}
+        with context.working():
+            self._stages = self._bound_stages()
+            with context.pipelines.compiling(d for stage in self._stages for d in stage.certain()):
+                self._fixed = {STATUS_SLOT: context.storage.acquire(4), **upload_weights()}
+        self._buffers: list[Any] = [None] * plan.slots
         for slot, lease in self._fixed.items():
             self._buffers[slot] = lease.buffer
+        self._cut_short = False  # whether a run ended at a place that we did not choose
+
+    def _bound_stages(self) -> list[BoundStage]:
+        return [
+            BoundStage(self.context, stage, stage.host.args if stage.host else self._outputs, self.plan.page_bytes)
+            for stage in self.plan.stages
+        ]
 
     def release(self) -> None:
         """Give back all but the weights, since another plan takes over."""
@@ -87,34 +93,57 @@ class Replay:
         shapes = dict.fromkeys(zip(self._shapes, [array.shape for array in arrays]))  # the layers' caches are alike
         if _structure(feeds) != self._structure or not all(_matches(*pair, sizes) for pair in shapes):
             return None
-        arriving = dict(zip(self._input_slots, arrays))
+        if self._cut_short:  # what the stages remember may be half updated
+            with self.context.working():
+                self._stages = self._bound_stages()
+        self._cut_short = True
+        try:
+            results = self._play(dict(zip(self._input_slots, arrays)), sizes, wanted, reported, perform)
+        except BaseException as error:
+            self._cut_short = not isinstance(error, InvalidArgument)
+            if self._cut_short:
+                self.release()
+            raise
+        self._cut_short = False
+        return results
+
+    def _play(
+        self,
+        arriving: Mapping[int, Array],
+        sizes: dict[str, int],
+        wanted: Mapping[int, bool],
+        reported: dict[str, int],
+        perform: Perform,
+    ) -> dict[int, Nested[Array]] | None:
         given: dict[int, Array] = {}  # by slot, the values that no kernel wrote
         outputs = self.plan.outputs
         leaving = (
             {t.slot for t in leaves(outputs[k] for k, on_device in wanted.items() if on_device)} if outputs else ()
         )
+        for stage, report in zip(self._stages, self._reports):
+            with self.context.working():
+                sized = stage.sized(sizes)
+                if sized is None:
+                    return None
+                if stage is self._stages[0]:
+                    self._clear_status()
+                self._prepare(sized, arriving, leaving)
+                given |= arriving
+                issue(stage, sized, stage.calls(sized, self._buffers))
+                if (step := stage.stage.host) is None:
+                    return self._collect(sized, wanted, given)
+                arguments = self._arguments(step, sized, given)
+            results, numbers = perform(step, arguments, sizes)
+            reported.update((number_name(step.name, k), number) for k, number in enumerate(numbers))
+            if not _matches(report, numbers, sizes):
+                break
+            arriving = {tensor.slot: array for tensor, array in zip(step.results, results)}
+        return None
+
+    def _clear_status(self) -> None:
         if self._status_may_be_set:
             self.context.recorder.write(self._buffers[STATUS_SLOT], bytes(4))
         self._status_may_be_set = bool(self.plan.errors)
-        for stage, report in zip(self._stages, self._reports):
-            sized = stage.sized(sizes)
-            if sized is None:
-                return None
-            self._prepare(sized, arriving, leaving)
-            given |= arriving
-            issue(stage, sized, stage.calls(sized, self._buffers))
-            if (step := stage.stage.host) is not None:
-                results, numbers = perform(step, self._arguments(step, sized, given), sizes)
-                reported.update((number_name(step.name, k), number) for k, number in enumerate(numbers))
-                if not _matches(report, numbers, sizes):
-                    return None
-                arriving = {tensor.slot: array for tensor, array in zip(step.results, results)}
-        assert sized is not None
-        if outputs is not None and not wanted:
-            self._status_may_be_set = False
-            self.context.recorder.flush()
-            return {}
-        return None if outputs is None else self._collect(outputs, sized, wanted, given)
 
     def _place(self, slot: int, buffer: Buffer) -> None:
         if self._buffers[slot] is not buffer:
@@ -148,10 +177,11 @@ class Replay:
             if isinstance(array, DeviceTensor):
                 self._place(slot, array.lease.buffer)
             elif slot in self._used:
-                uploads[slot] = dtypes.pack(array)
-        self._reserve([*sized.needs, *((slot, data.size) for slot, data in uploads.items())], leaving)
-        for slot, data in uploads.items():
-            self.context.transfers.upload(data, self._buffers[slot])
+                uploads[slot] = array
+        arrivals = [(slot, dtypes.nbytes(array.dtype, array.shape)) for slot, array in uploads.items()]
+        self._reserve([*sized.needs, *arrivals], leaving)
+        for slot, array in uploads.items():
+            self.context.transfers.upload(dtypes.pack(array), self._buffers[slot])
 
     def _download(self, tensors: Sequence[Shaped]) -> list[np.ndarray]:
         """This waits for the GPU, and raises if a shader has reported an error."""
@@ -175,12 +205,19 @@ class Replay:
             values = [DeviceTensor(self.context, self._lease(t.slot), t.dtype, shape) for t, shape in written]
         elif written or any(isinstance(given[tensor.slot], DeviceTensor) for tensor in step.args):
             values = self._download(written)
+        else:
+            self.context.recorder.flush()
         found = iter(values)
         return [given[t.slot].reshape(shape) if t.slot in given else next(found) for t, shape in shaped]
 
     def _collect(
-        self, outputs: Sequence[Nested[Tensor]], sized: Sized, wanted: Mapping[int, bool], given: Mapping[int, Array]
-    ) -> dict[int, Nested[Array]]:
+        self, sized: Sized, wanted: Mapping[int, bool], given: Mapping[int, Array]
+    ) -> dict[int, Nested[Array]] | None:
+        outputs = self.plan.outputs
+        if outputs is None or not wanted:
+            self.context.recorder.flush()
+            self._status_may_be_set &= outputs is None
+            return None if outputs is None else {}
         shapes = dict(zip(self._outputs, sized.shapes))
         values: dict[Tensor, Array] = {}
         to_read = []

@@ -8,17 +8,16 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import Any
-from weakref import WeakSet
 
 import numpy as np
 
-from wgrt.device import drivers
+from wgrt.device import forks
 from wgrt.device.drivers import Driver
 from wgrt.device.pool import Buffer, Lease, Pool, padded
 from wgrt.device.recorder import Recorder
+from wgrt.device.workers import Workers
 
 SMALL = 256 << 10  # bytes that are better written or read through the queue's own path
 PIECE = 32 << 20  # of one staging buffer for uploads
@@ -28,8 +27,8 @@ _BYTES_PER_THREAD = 1 << 20
 
 
 @cache
-def _copiers() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(thread_name_prefix="wgrt-copy")
+def _copiers() -> Workers:
+    return Workers(thread_name_prefix="wgrt-copy")
 
 
 def copy_bytes(target: np.ndarray, source: np.ndarray) -> None:
@@ -44,26 +43,11 @@ def copy_bytes(target: np.ndarray, source: np.ndarray) -> None:
             other.result()
 
 
-_lent: WeakSet[Lease] = WeakSet()
-
-
-def _retire_lent() -> None:
-    """A forked child shares these buffers' memory, so no later run may write into them."""
-    with drivers.LOCK:
-        for lease in _lent:
-            lease.buffer.reusable = False
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_retire_lent)
-
-
 class _Lent:
     """The base of an array that lies in a leased host buffer."""
 
     def __init__(self, lease: Lease, nbytes: int) -> None:
         assert lease.buffer.host is not None
-        _lent.add(lease)
         self._lease, self.__array_interface__ = lease, lease.buffer.host[:nbytes].__array_interface__
 
 
@@ -77,6 +61,8 @@ class Transfers:
         self._written = 0
         self._fence = uploads.acquire(4)
         self.waits = 0
+        if host is not None:
+            forks.host_pools.add(host)
 
     def upload(self, data: np.ndarray, target: Buffer) -> None:
         """The target must not be in use by a command that is recorded and not yet submitted."""
@@ -91,13 +77,18 @@ class Transfers:
             if staging.host is not None:
                 copy_bytes(staging.host[: piece.size], piece)
             else:
-                mapped = self._driver.map(self._device, staging.gpu, "WRITE", padded(piece.size))
-                try:
-                    copy_bytes(mapped[: piece.size], piece)
-                finally:
-                    self._driver.unmap(staging.gpu)
+                copy_bytes(self._map(staging, "WRITE", piece.size)[: piece.size], piece)
+                self._unmap(staging)
             self._recorder.copy(staging, 0, target, start, piece.size)
             self._account(piece.size)
+
+    def _map(self, buffer: Buffer, mode: str, nbytes: int) -> np.ndarray:
+        buffer.reusable = False
+        return self._driver.map(self._device, buffer.gpu, mode, padded(nbytes))
+
+    def _unmap(self, buffer: Buffer) -> None:
+        self._driver.unmap(buffer.gpu)
+        buffer.reusable = True
 
     def _account(self, nbytes: int) -> None:
         self._written += nbytes
@@ -128,15 +119,9 @@ class Transfers:
             self._recorder.copy(self._fence.buffer, 0, readback, 0, 4)
         self._in_flight += [place for place in places if isinstance(place, Lease)]  # in case the wait is interrupted
         self._recorder.flush()
-        try:
-            mapped = self._driver.map(self._device, readback.gpu, "READ", padded(total))
-        except BaseException:
-            self._readbacks.discard(lease)  # its mapping may still be pending
-            raise
-        try:
-            results = [_take(mapped, place, nbytes) for (_, nbytes), place in zip(sources, places)]
-        finally:
-            self._driver.unmap(readback.gpu)
+        mapped = self._map(readback, "READ", total)
+        results = [_take(mapped, place, nbytes) for (_, nbytes), place in zip(sources, places)]
+        self._unmap(readback)
         self._in_flight.clear()
         self._written, self.waits = 0, self.waits + 1
         return results

@@ -11,13 +11,13 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Any, ClassVar, TypeVar
-from weakref import WeakValueDictionary
+from typing import ClassVar, TypeVar
 
 import numpy as np
 
 from wgrt.ir import dtypes
 from wgrt.ir import symbolic as sym
+from wgrt.ir.interning import Interned
 from wgrt.ir.symbolic import Dim, Shape
 
 _origin: ContextVar[str] = ContextVar("origin", default="")
@@ -192,7 +192,7 @@ class Standalone(Call):
 
 
 N = TypeVar("N", bound=Node)
-_interned: WeakValueDictionary[Any, Any] = WeakValueDictionary()
+_interned = Interned()
 
 
 def field_names(node: Node) -> tuple[str, ...]:
@@ -202,8 +202,8 @@ def field_names(node: Node) -> tuple[str, ...]:
 def intern(node: N) -> N:
     """The one node that computes what `node` does."""
     if isinstance(node, Constant):
-        return _interned.setdefault((node.shape, node.dtype, node.array.dtype, node.array.tobytes()), node)
-    return _interned.setdefault((type(node), *(getattr(node, name) for name in field_names(node))), node)
+        return _interned.first((node.shape, node.dtype, node.array.dtype, node.array.tobytes()), node)
+    return _interned.first((type(node), *(getattr(node, name) for name in field_names(node))), node)
 
 
 def with_args(node: N, args: Sequence[Node]) -> N:

@@ -14,9 +14,10 @@ import math
 from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache, reduce
 from typing import Any, TypeAlias
-from weakref import WeakValueDictionary
 
 import numpy as np
+
+from wgrt.ir.interning import Interned
 
 MAX_SIZE = 2**31 - 1
 
@@ -49,7 +50,7 @@ def _describe(atom: Atom) -> str:
     return f"{atom.kind}({atom.args[0]}, {atom.args[1]})"[:200]
 
 
-_atoms: WeakValueDictionary[str, Atom] = WeakValueDictionary()
+_atoms = Interned()
 
 
 def _atom(kind: str, name: str, args: tuple[Dim, ...], low: Dim, high: Dim) -> Sym:
@@ -60,7 +61,7 @@ def _atom(kind: str, name: str, args: tuple[Dim, ...], low: Dim, high: Dim) -> S
     atom.kind, atom.name, atom.args, atom.key = kind, name, args, key
     atom.indexed = kind == "index" or any(map(is_indexed, args))
     atom.low, atom.high = (low, high) if atom.indexed else (value_range(low)[0], value_range(high)[1])
-    return Sym({(_atoms.setdefault(key, atom),): 1})
+    return Sym({(_atoms.first(key, atom),): 1})
 
 
 def _key(x: Dim) -> str:
