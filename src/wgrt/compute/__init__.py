@@ -7,6 +7,7 @@ from wgrt.compute.routines import Binding, Routine, Slot, routine
 from wgrt.compute.snippets import CompileError, Snippet
 from wgrt.compute.tensors import Tensor, run, tensor, wait, zeros
 from wgrt.compute.textures import Display, Texture, texture
+from wgrt.session.state import State
 
 __all__ = [
     "Binding",
@@ -18,6 +19,7 @@ __all__ = [
     "Routine",
     "Slot",
     "Snippet",
+    "State",
     "Tensor",
     "Texture",
     "argsort",
