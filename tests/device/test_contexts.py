@@ -66,7 +66,7 @@ def test_an_open_context_refuses_other_options(device):
     [
         ({"validation": "strict"}, wgrt.InvalidArgument, "validation is 'strict'.*disabled, basic, full"),
         ({"drivr": "dawn"}, wgrt.InvalidArgument, "Did you mean 'driver'"),
-        ({"device_id": -1}, wgrt.InvalidArgument, "device_id is '-1'"),
+        ({"device_id": -1}, wgrt.InvalidArgument, "device_id is -1"),
         ({"device": "gpu0"}, wgrt.InvalidArgument, "must be a GPUDevice"),
         ({"adapter": "no such card"}, wgrt.DeviceError, "'no such card'.*wgrt doctor"),
     ],
