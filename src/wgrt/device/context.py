@@ -15,7 +15,7 @@ from wgrt.device import adapters, drivers, forks
 from wgrt.device.options import DeviceOptions
 from wgrt.device.pipelines import Pipelines
 from wgrt.device.pool import Buffer, Lease, Pool
-from wgrt.device.recorder import Call, Recorder
+from wgrt.device.recorder import Recorder
 from wgrt.device.transfer import Transfers
 from wgrt.errors import DeviceError, InvalidArgument, OutOfMemory
 from wgrt.ir import dtypes
@@ -31,7 +31,7 @@ class Context:
         self.caps = self.driver.capabilities(self.device)
         self.pipelines = Pipelines(self.driver, self.device, trusted=options.validation != "full")
         self.recorder = Recorder(self.driver, self.device)
-        self.deferred: list[Call] = []  # dispatches that wait to share a submit; they go before any other use
+        self.deferred: Callable[[], None] | None = None  # submits calls that wait; they go before any other use
         self.pools: list[Pool] = []
         usage = self.driver.api.BufferUsage
         both_ways = usage.COPY_SRC | usage.COPY_DST
@@ -89,9 +89,8 @@ class Context:
             self.check()
             try:
                 if self.deferred:
-                    calls, self.deferred = self.deferred, []
-                    self.recorder.dispatch(calls)
-                    self.recorder.flush()
+                    submit, self.deferred = self.deferred, None
+                    submit()
                 yield
             except BaseException as error:
                 self.driver.forget_errors()

@@ -14,7 +14,7 @@ from weakref import WeakSet
 
 import numpy as np
 
-from wgrt.device import workers as _  # noqa: F401 (so that a fork takes LOCK before the locks that its holder needs)
+from wgrt import workers as _  # noqa: F401 (so that a fork takes LOCK before the locks that its holder needs)
 from wgrt.device.pool import Pool
 from wgrt.errors import DeviceError
 

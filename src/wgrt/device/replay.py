@@ -14,34 +14,14 @@ from wgrt.device.stage import REMEMBERED_GROUPS, BoundStage, Sized
 from wgrt.device.timing import issue
 from wgrt.errors import InvalidArgument
 from wgrt.ir import dtypes
-from wgrt.ir import symbolic as sym
 from wgrt.ir.evaluate import index_error
 from wgrt.ir.program import Nested, Repeat, leaves, map_nested, number_name
-from wgrt.ir.symbolic import Dim
 from wgrt.plan.data import STATUS_SLOT, HostStep, Plan, Tensor
+from wgrt.plan.matching import matches, pattern, structure
 
 # Takes a host step, its arguments and the sizes so far; gives its results and the numbers that it reports.
 Perform = Callable[[HostStep, Sequence[Array], Mapping[str, int]], tuple[list[Array], list[int]]]
 Shaped = tuple[Tensor, tuple[int, ...]]
-
-
-def _pattern(expected: Iterable[Dim]) -> tuple[Any, ...]:
-    """A number for each value that must be that, and a name for each that is a size."""
-    return tuple(x if (atom := sym.as_atom(x)) is None else atom.name for x in expected)
-
-
-def _matches(pattern: Sequence[Any], values: Sequence[int], sizes: dict[str, int]) -> bool:
-    """Check numbers against a pattern, and bind the sizes that are new."""
-    for expected, value in zip(pattern, values):
-        if value != expected and not (
-            isinstance(expected, str) and sizes.setdefault(expected, value) == value and 1 <= value <= sym.MAX_SIZE
-        ):
-            return False
-    return len(values) == len(pattern)
-
-
-def _structure(values: Mapping[str, Nested[Any]]) -> list[tuple[str, int | bool]]:
-    return [(name, len(x) + 2 if isinstance(x, list) else x is None) for name, x in values.items()]
 
 
 class Replay:
@@ -50,13 +30,14 @@ class Replay:
     def __init__(self, context: Context, plan: Plan, upload_weights: Callable[[], Mapping[int, Lease]]) -> None:
         self.context, self.plan = context, plan
         self._inputs, self._outputs = leaves(plan.inputs.values()), leaves(plan.outputs or ())
-        self._structure, self._input_slots = _structure(plan.inputs), [tensor.slot for tensor in self._inputs]
-        self._shapes = [_pattern(tensor.shape) for tensor in self._inputs]
-        self._reports = [_pattern(stage.host.expected if stage.host else ()) for stage in plan.stages]
+        self._structure, self._input_slots = structure(plan.inputs), [tensor.slot for tensor in self._inputs]
+        self._shapes = [pattern(tensor.shape) for tensor in self._inputs]
+        self._reports = [pattern(stage.host.expected if stage.host else ()) for stage in plan.stages]
         self._used = {bound.slot for stage in plan.stages for d in stage.dispatches for bound in d.bindings}
         self._leases: dict[int, Lease] = {}  # what the runs have needed
         self._familiar: defaultdict[int, deque[Buffer]] = defaultdict(lambda: deque(maxlen=REMEMBERED_GROUPS))
         self._status_may_be_set = True
+        self.sizes: dict[str, int] = {}  # of the last run
         with context.working():
             self._stages = self._bound_stages()
             with context.pipelines.compiling(d for stage in self._stages for d in stage.certain()):
@@ -91,8 +72,9 @@ class Replay:
         sizes: dict[str, int] = {}
         arrays: list[Array] = leaves(feeds.values())
         shapes = dict.fromkeys(zip(self._shapes, [array.shape for array in arrays]))  # the layers' caches are alike
-        if _structure(feeds) != self._structure or not all(_matches(*pair, sizes) for pair in shapes):
+        if structure(feeds) != self._structure or not all(matches(*pair, sizes) for pair in shapes):
             return None
+        self.sizes = sizes
         if self._cut_short:  # what the stages remember may be half updated
             with self.context.working():
                 self._stages = self._bound_stages()
@@ -135,7 +117,7 @@ class Replay:
                 arguments = self._arguments(step, sized, given)
             results, numbers = perform(step, arguments, sizes)
             reported.update((number_name(step.name, k), number) for k, number in enumerate(numbers))
-            if not _matches(report, numbers, sizes):
+            if not matches(report, numbers, sizes):
                 break
             arriving = {tensor.slot: array for tensor, array in zip(step.results, results)}
         return None

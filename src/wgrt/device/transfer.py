@@ -17,7 +17,7 @@ from wgrt.device import forks
 from wgrt.device.drivers import Driver
 from wgrt.device.pool import Buffer, Lease, Pool, padded
 from wgrt.device.recorder import Recorder
-from wgrt.device.workers import Workers
+from wgrt.workers import Workers
 
 SMALL = 256 << 10  # bytes that are better written or read through the queue's own path
 PIECE = 32 << 20  # of one staging buffer for uploads

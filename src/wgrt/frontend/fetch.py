@@ -92,7 +92,9 @@ def repeat(task: Repeat, args: Sequence[Value]) -> list[Value]:
 
     def reported(literal: bool) -> Any:
         if number_name(name, len(expected)) not in hints:
-            raise guards.NeedsHints
+            if literal:
+                raise guards.NeedsHints
+            pauses.assumptions.guessed = True
         expected.append(unknown(number_name(name, len(expected)), pauses.assumptions, literal))
         return expected[-1]
 

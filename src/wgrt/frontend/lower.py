@@ -61,7 +61,7 @@ def _inputs(
     named: dict[tuple[str, int | None], Dim] = {}
     numbers = count()
 
-    def tensor(declared: Declared, actual: tuple[int, ...] | None) -> graph.Input:
+    def tensor(declared: Declared, actual: tuple[int | None, ...] | None) -> graph.Input:
         prefix, dims = f"in{next(numbers)}", declared.shape
         if actual is not None and (dims is None or len(dims) != len(actual)):
             dims = (None,) * len(actual)

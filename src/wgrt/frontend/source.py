@@ -8,7 +8,6 @@ from __future__ import annotations
 import hashlib
 import mmap
 import os
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeAlias
@@ -18,6 +17,7 @@ import numpy as np
 from wgrt import errors
 from wgrt.ir import dtypes, fold
 from wgrt.ir.graph import Node
+from wgrt.workers import Workers
 
 PathOrBytes: TypeAlias = str | os.PathLike[str] | bytes
 
@@ -102,7 +102,7 @@ class Source:
                     _release(self.external[location].data, start, HASHED_AT_ONCE)
                 return found
 
-            with ThreadPoolExecutor(os.cpu_count(), "wgrt-hash") as threads:
+            with Workers(os.cpu_count(), "wgrt-hash") as threads:
                 pieces = b"".join(threads.map(piece, range(0, data.size, HASHED_AT_ONCE)))
             self._digests[location] = hashlib.sha256(pieces).hexdigest()
         return self._digests[location]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import random
+import threading
 from collections.abc import Mapping, Sequence
 from functools import partial
 from operator import attrgetter
@@ -33,18 +34,24 @@ class Plans:
     def __init__(
         self, supply: Supply, context: Context, weights: WeakValueDictionary[Node, Lease] | None = None
     ) -> None:
-        """With `weights`, it shares those of other plans, and compiles nothing before the first run."""
+        """With `weights`, it shares those of other plans."""
         self.supply, self.context = supply, context
         self.replays: list[Replay] = []  # the one that ran last comes first
         self._weights = WeakValueDictionary() if weights is None else weights
         self._bodies: WeakKeyDictionary[HostStep, Plans] = WeakKeyDictionary()
-        with context.working():
-            try:
-                self.replays += [self._compile(None, {})] if weights is None else []
-            except guards.NeedsHints:
-                pass  # the first run will compile
-            except guards.ShapeError as error:
-                raise errors.InvalidGraph(str(error)) from None
+        self._turn = threading.RLock()  # held for a whole run, which the device is not
+        self._seeds = random.Random()
+        if weights is None:
+            self.prepare()
+
+    def prepare(self) -> None:
+        """Compile the plan for the likely runs, if the model has one. Otherwise the first run compiles."""
+        try:
+            self.replays = self.replays or [self._compile(None, {})]
+        except guards.NeedsHints:
+            pass
+        except guards.ShapeError as error:
+            raise errors.InvalidGraph(str(error)) from None
 
     def _compile(self, shapes: Shapes | None, reported: Mapping[str, int]) -> Replay:
         supplied = self.supply.plan(self.context.caps, shapes, reported)
@@ -59,8 +66,9 @@ class Plans:
     def run(self, feeds: Mapping[str, Nested[Array]], wanted: Mapping[int, bool]) -> dict[int, Any]:
         """`feeds` are in the model's order. See `Replay.run` for the rest."""
         reported: dict[str, int] = {}
-        perform = partial(self._perform, [])
-        with self.context.working():
+        perform = partial(self._perform, self._seeds.getrandbits(31))  # one seed, even if the run starts again
+        self.context.check()  # first, since a forked child may have inherited the lock from a thread that it lacks
+        with self._turn:
             known = iter(self.replays[:])
             while True:
                 before, replay = len(reported), next(known, None)
@@ -74,11 +82,10 @@ class Plans:
                         self.replays = [replay, *(old for old in self.replays if old is not replay)][:MAX_PLANS]
                     return results
                 assert not fresh or len(reported) > before, "a plan refused the run that it was made for"
-                self.context.recorder.flush()
                 replay.release()
 
     def _perform(
-        self, seed: list[int], step: HostStep, args: Sequence[Array], sizes: Mapping[str, int]
+        self, seed: int, step: HostStep, args: Sequence[Array], sizes: Mapping[str, int]
     ) -> tuple[list[Array], list[int]]:
         """The results of a host step, and the numbers that it reports."""
         match step.task:
@@ -94,9 +101,7 @@ class Plans:
                 results = loops.repeat(step.task, args, self._bodies[step].run, step.origin)
                 facts = ((type_code(x.dtype), len(x.shape), *x.shape) for x in results)
                 return results, [number for fact in facts for number in fact]
-        # One seed for the whole run, even if it starts again on another plan.
-        seed += [] if seed else [random.SystemRandom().getrandbits(31)]
-        return [np.array(seed[0], np.int32)], []
+        return [np.array(seed, np.int32)], []
 
     def host_steps(self) -> list[str]:
         steps = (stage.host for replay in self.replays for stage in replay.plan.stages if stage.host)
