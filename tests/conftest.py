@@ -13,6 +13,7 @@ from wgrt.wgsl.shader import Shader
 
 # Tests patch the compiler, so they must neither get nor leave cached plans.
 os.environ["WGRT_CACHE"] = "off"
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 # `dawn` has every feature, matrix units included. The `core` ones have WebGPU's default limits and no features.
 DEVICES = {

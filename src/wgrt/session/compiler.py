@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from wgrt.errors import OutOfMemory
-from wgrt.frontend.lower import lower
 from wgrt.frontend.model import Model, Shapes
 from wgrt.ir import graph, guards
 from wgrt.ir import symbolic as sym
@@ -16,6 +15,7 @@ from wgrt.passes.fuse import fuse
 from wgrt.passes.pipeline import optimise
 from wgrt.plan.data import Plan
 from wgrt.plan.schedule import schedule, stored_roots
+from wgrt.session.state import lower_with_states
 from wgrt.wgsl.capabilities import Capabilities
 
 
@@ -33,7 +33,8 @@ def compile_model(
     ones = set() if ones is None else ones
     assumptions = guards.Assumptions(dict(reported or {}), ones=frozenset(ones))
     with guards.assuming(assumptions):
-        program = optimise(lower(model, shapes, assumptions), max_head=256 if caps.workgroup_bytes >= 32768 else 128)
+        program = lower_with_states(model, shapes, assumptions)
+        program = optimise(program, max_head=256 if caps.workgroup_bytes >= 32768 else 128)
         for length, names in _decoding_lengths(program).items():
             ones |= names
             if guards.same(length, 1, likely=False):

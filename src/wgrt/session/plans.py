@@ -24,6 +24,7 @@ from wgrt.ir.graph import Node
 from wgrt.ir.program import Evaluate, Fetch, Nested, Repeat, map_nested
 from wgrt.plan.data import HostStep
 from wgrt.session import loops
+from wgrt.session.memory import Memory, remembering
 from wgrt.session.supply import Supply
 from wgrt.session.weights import upload
 
@@ -39,6 +40,7 @@ class Plans:
         self.replays: list[Replay] = []  # the one that ran last comes first
         self._weights = WeakValueDictionary() if weights is None else weights
         self._bodies: WeakKeyDictionary[HostStep, Plans] = WeakKeyDictionary()
+<<<<<<< ours
         self._turn = threading.RLock()  # held for a whole run, which the device is not
         self._seeds = random.Random()
         if weights is None:
@@ -52,9 +54,20 @@ class Plans:
             pass
         except guards.ShapeError as error:
             raise errors.InvalidGraph(str(error)) from None
+=======
+        self._memory, self._is_body = Memory(), weights is not None
+        with context.working():
+            try:
+                self.replays += [self._compile(None, {})] if weights is None else []
+            except guards.NeedsHints:
+                pass  # the first run will compile
+            except guards.ShapeError as error:
+                raise errors.InvalidGraph(str(error)) from None
+>>>>>>> theirs
 
     def _compile(self, shapes: Shapes | None, reported: Mapping[str, int]) -> Replay:
-        supplied = self.supply.plan(self.context.caps, shapes, reported)
+        with remembering(None if self._is_body else self._memory):
+            supplied = self.supply.plan(self.context.caps, shapes, reported)
 
         def while_shaders_compile() -> dict[int, Lease]:
             leases = upload(supplied.weights, self._weights, self.context, self.supply.source)
@@ -76,7 +89,7 @@ class Plans:
                 if replay is None:
                     shapes = {name: map_nested(attrgetter("shape"), feed) for name, feed in feeds.items()}
                     replay = self._compile(shapes, reported)
-                results = replay.run(feeds, wanted, reported, perform)
+                results = self._memory.run(replay, feeds, wanted, reported, perform)
                 if results is not None:
                     if not self.replays or replay is not self.replays[0]:
                         self.replays = [replay, *(old for old in self.replays if old is not replay)][:MAX_PLANS]

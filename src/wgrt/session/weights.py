@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Iterator, Mapping, MutableMapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from wgrt.frontend.source import Source
 from wgrt.ir import dtypes
 from wgrt.ir.evaluate import evaluate
 from wgrt.ir.graph import Node
+from wgrt.workers import Workers
 
 AHEAD = 6  # weights that are being repacked at one time, which bounds the host's memory
 RELEASE_BYTES = 128 << 20  # of mapped files, between one release of their pages and the next
@@ -39,7 +40,7 @@ def upload(
 
 def _packed(nodes: Sequence[Node]) -> Iterator[np.ndarray]:
     pending: deque[Future[np.ndarray]] = deque()
-    with ThreadPoolExecutor(AHEAD, "wgrt-weights") as threads:
+    with Workers(AHEAD, "wgrt-weights") as threads:
         for node in nodes:
             pending.append(threads.submit(lambda node: dtypes.pack(evaluate(node)), node))
             if len(pending) == AHEAD:
