@@ -40,7 +40,7 @@ class Plans:
         self.replays: list[Replay] = []  # the one that ran last comes first
         self._weights = WeakValueDictionary() if weights is None else weights
         self._bodies: WeakKeyDictionary[HostStep, Plans] = WeakKeyDictionary()
-<<<<<<< ours
+        self._memory, self._is_body = Memory(), weights is not None
         self._turn = threading.RLock()  # held for a whole run, which the device is not
         self._seeds = random.Random()
         if weights is None:
@@ -54,16 +54,6 @@ class Plans:
             pass
         except guards.ShapeError as error:
             raise errors.InvalidGraph(str(error)) from None
-=======
-        self._memory, self._is_body = Memory(), weights is not None
-        with context.working():
-            try:
-                self.replays += [self._compile(None, {})] if weights is None else []
-            except guards.NeedsHints:
-                pass  # the first run will compile
-            except guards.ShapeError as error:
-                raise errors.InvalidGraph(str(error)) from None
->>>>>>> theirs
 
     def _compile(self, shapes: Shapes | None, reported: Mapping[str, int]) -> Replay:
         with remembering(None if self._is_body else self._memory):
