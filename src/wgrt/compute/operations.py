@@ -11,7 +11,21 @@ from wgrt.compute.source import Source
 from wgrt.ir.scan import Code
 
 # What the templates of scan and merge declare.
-_TEMPLATES = ("tile", "sums", "scan_tile", "combine", "neutral", "precedes", "place_at", "merged")
+_TEMPLATES = (
+    "tile",
+    "sums",
+    "scan_tile",
+    "told",
+    "board_store",
+    "board_add",
+    "last_missing",
+    "pin",
+    "combine",
+    "neutral",
+    "precedes",
+    "place_at",
+    "merged",
+)
 _ACCESSORS = tuple(name + suffix for name in ("load", "store", "total", "key_at") for suffix in ("", "_word"))
 
 

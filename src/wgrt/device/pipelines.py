@@ -6,11 +6,11 @@ import logging
 import os
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any
 
 from wgrt.device.drivers import Driver
+from wgrt.device.workers import Workers
 from wgrt.errors import DeviceError
 from wgrt.plan.data import Dispatch
 
@@ -50,7 +50,7 @@ class Pipelines:
         wanted = {dispatch.source: dispatch for dispatch in dispatches}
         ready = {source: self._cache[source] for source in wanted if source in self._cache}
         missing = sorted(wanted.keys() - ready.keys(), key=len, reverse=True)
-        with ThreadPoolExecutor(min(16, os.cpu_count() or 1), "wgrt-compile") as threads:
+        with Workers(min(16, os.cpu_count() or 1), "wgrt-compile") as threads:
             futures = [threads.submit(self._compile, wanted[s], self.layout(wanted[s])[1]) for s in missing]
             yield ready
             ready.update(zip(missing, (future.result() for future in futures)))

@@ -27,7 +27,7 @@ _ATOMIC = """
 #set suffix = ("_" ~ operation | lower) * value
 fn {{ name }}{{ suffix }}(i: u32{{ (", v: " ~ type) * value }}){{ (" -> " ~ type) * gives }} {
 #for array in arrays
-#set call = "atomic%s(&%s[i %% %du]%s)" % (operation, array, page, ", v" * value)
+#set call = "atomic%s(&%s[i%s]%s)" % (operation, array, " %% %du" % page if loop.length > 1 else "", ", v" * value)
 #set statement = "return %s;" % call if gives else "%s; return;" % call
   {{ statement if loop.last else "if (i / %du == %du) { %s }" % (page, loop.index0, statement) }}
 #endfor
@@ -98,7 +98,7 @@ class ElementShader(Shader):
 
     def atomic(self, name: str, tensor: Node, operations: Collection[str] = ("Store",)) -> None:
         """On 32-bit integers, define `name(offset)`, `name_min(offset, value)` for the operation "Min", and so on."""
-        pages = self.caps.pages(tensor)
+        pages = 1 if tensor in self._scratch else self.caps.pages(tensor)
         self._buffers[tensor, True] = _AtomicBuffer(name, tensor.dtype, self.caps, pages, True, operations=operations)
 
     def combine(self, op: str, dtype: np.dtype, lanes: int = 1) -> None:

@@ -29,7 +29,8 @@ class Memory:
             return replay.run(feeds, wanted, *rest)
         outputs = replay.plan.outputs or []
         changed = {name: k for name, k in self.places.items() if k < len(outputs) and outputs[k] is not None}
-        results = replay.run({**feeds, **self.arrays}, {**wanted, **dict.fromkeys(changed.values(), True)}, *rest)
+        wanted = {**wanted, **dict.fromkeys(changed.values(), True)}
+        results: dict[int, Any] | None = replay.run({**feeds, **self.arrays}, wanted, *rest)
         if results is not None:
             self.arrays.update((name, results.pop(k)) for name, k in changed.items())
         return results
