@@ -28,7 +28,7 @@ def test_it_lists_both_drivers_and_the_default(install):
 @pytest.mark.parametrize(("flag", "installs"), [("--install-software-gpu", True), ("--install-if-missing", False)])
 def test_with_an_adapter_it_installs_only_when_told_to(flag, installs, install):
     result = CliRunner().invoke(app, ["doctor", flag])
-    assert (result.exit_code, install.called, "Installing" in result.stdout) == (0, installs, installs)
+    assert (result.exit_code, install.called, "Installing" in result.stderr) == (0, installs, installs)
 
 
 @linux_only

@@ -71,7 +71,7 @@ def prompts(monkeypatch, device):
             seen.append(bytes(token if token != END else ord("$") for token in ids).decode())
             return super().generate(ids, *args, **settings)
 
-    monkeypatch.setattr("wgrt.cli.commands.generate.Generator", lambda path: Watched(path, device))
+    monkeypatch.setattr("wgrt.generate.Generator", lambda path: Watched(path, device))
     return seen
 
 

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import io
 import sys
 from importlib import import_module
 from pkgutil import iter_modules
+from typing import NoReturn
 
 import typer
 
-from wgrt.cli import commands
+from wgrt.cli import commands, display
 from wgrt.errors import Error
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 for _found in iter_modules(commands.__path__):
     _module = import_module(f"{commands.__name__}.{_found.name}")
     app.command(_found.name.rstrip("_"), **getattr(_module, "SETTINGS", {}))(getattr(_module, _found.name))
@@ -23,7 +25,16 @@ def _about() -> None:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a model holds any character, and a pipe's encoding may lack it
+        sys.stdout.reconfigure(errors="replace")
     try:
-        app(prog_name="wgrt")
-    except Error as error:
-        sys.exit(f"wgrt: {error}")
+        sys.exit(app(sys.argv[1:] or ["--help"], prog_name="wgrt", standalone_mode=False))
+    except typer.TyperException as error:
+        _fail(error.format_message(), error.exit_code)
+    except (Error, OSError, MemoryError) as error:
+        _fail(str(error) or type(error).__name__, 1)
+
+
+def _fail(message: str, status: int) -> NoReturn:
+    print("wgrt:", display.printable(" ".join(line.strip() for line in message.splitlines())), file=sys.stderr)
+    sys.exit(status)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 import sys
 import time
 from collections.abc import Iterator
@@ -11,10 +10,9 @@ from typing import Annotated
 
 import typer
 
+from wgrt.cli import display
 from wgrt.errors import InvalidArgument
-from wgrt.generate import Generator
-from wgrt.generate.decoder import locate
-from wgrt.generate.text import Text
+from wgrt.tools import progress
 
 
 def generate(
@@ -32,12 +30,16 @@ def generate(
     seed: Annotated[int | None, typer.Option(min=0)] = None,
 ) -> None:
     """Generate text with a language model."""
+    from wgrt.generate import Generator
+    from wgrt.generate.decoder import locate
+    from wgrt.generate.text import Text
+
     if not chat and (not prompt or system is not None):
         raise InvalidArgument("Give a prompt, or --chat. --system is for a chat.")
-    if isinstance(sys.stdout, io.TextIOWrapper):  # a model writes any character, and a pipe's encoding may lack it
-        sys.stdout.reconfigure(errors="replace")
-    text = Text(locate(model)[1])
-    generator, stop_ids = Generator(model), text.stop_ids()
+    with display.working():
+        progress.info("Compiling %s", model)
+        text = Text(locate(model)[1])
+        generator, stop_ids = Generator(model), text.stop_ids()
 
     def answer(ids: list[int]) -> str:
         tokens = generator.generate(
