@@ -10,9 +10,9 @@ from contextlib import contextmanager
 from typing import Any
 
 from wgrt.device.drivers import Driver
-from wgrt.device.workers import Workers
 from wgrt.errors import DeviceError
 from wgrt.plan.data import Dispatch
+from wgrt.workers import Workers
 
 CAPACITY = 2048
 
