@@ -21,6 +21,7 @@ def test_large_tensors_are_views_of_the_file_wherever_they_lie():
         else_branch = no () => (q) { q = Neg(w) }> }"""
     proto = onnx.load_from_string(model(text, w=w))
     proto.graph.node[0].attribute[0].g.node[0].attribute[0].t.CopyFrom(onnx.numpy_helper.from_array(inner))
+    proto.graph.initializer[0].data_location = onnx.TensorProto.DEFAULT  # as `onnx.load` leaves it
     loaded = load(proto.SerializeToString())
     branch = loaded.body.operations[0].attributes["then_branch"]
     for node, expected in (loaded.body.initializers["w"], w), (branch.operations[0].attributes["value"], inner):

@@ -32,7 +32,7 @@ def without_large_tensors(model: memoryview) -> bytes:
 
 def _slimmed(data: memoryview, start: int, end: int, message: str, depth: int) -> bytes:
     parts: list[bytes | memoryview] = []
-    copied = start
+    copied, moved = start, b""
     for number, field, value, following in _large_fields(data, start, end):
         if (inner := _INNER[message].get(number)) is None or depth == MAX_DEPTH:
             continue
@@ -41,11 +41,11 @@ def _slimmed(data: memoryview, start: int, end: int, message: str, depth: int) -
         if inner == "data":
             place = {"location": OWN, "offset": str(value), "length": str(following - value)}
             entries = [StringStringEntryProto(key=key, value=text) for key, text in place.items()]
-            parts.append(TensorProto(data_location=TensorProto.EXTERNAL, external_data=entries).SerializeToString())
+            moved = TensorProto(data_location=TensorProto.EXTERNAL, external_data=entries).SerializeToString()
         else:
             slim = _slimmed(data, value, following, inner, depth + 1)
             parts += [_varint(number << 3 | _DELIMITED), _varint(len(slim)), slim]
-    return b"".join([*parts, data[copied:end]])
+    return b"".join([*parts, data[copied:end], moved])  # of two values of a field, the last counts
 
 
 def _large_fields(data: memoryview, at: int, end: int) -> Iterator[tuple[int, int, int, int]]:
