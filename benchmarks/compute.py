@@ -8,6 +8,7 @@ Only the cases whose names hold one of the words run. A time is that of many run
 import sys
 import time
 from functools import partial
+from itertools import product
 
 import numpy as np
 
@@ -25,14 +26,14 @@ rng = np.random.default_rng(0)
 
 
 def timed(run, wait, times):
-    """The best seconds a run, of three rounds."""
-    rounds = []
-    for count in 1, times, times, times:
+    """The best seconds a run, of three rounds. They follow a fifth of a second of runs, which raises the clocks."""
+    rounds, warm = [], time.perf_counter() + 0.2 / SHRINK
+    while len(rounds) < 3:
         start = time.perf_counter()
-        run(count)
+        run(times)
         wait()
-        rounds.append((time.perf_counter() - start) / count)
-    return min(rounds[1:])
+        rounds += [(time.perf_counter() - start) / times] * (start > warm)
+    return min(rounds)
 
 
 def ours(bound, times=20, **options):
@@ -52,7 +53,7 @@ def bind(function, x):
 
 
 def report(name, right, seconds, theirs=float("nan"), note=""):
-    print(f"{name:44}{'ok' if right else 'WRONG':>6}{1e3 * seconds:10.4f}{1e3 * theirs:10.4f}  {note}", flush=True)
+    print(f"{name:56}{'ok' if right else 'WRONG':>6}{1e3 * seconds:10.4f}{1e3 * theirs:10.4f}  {note}", flush=True)
     return right
 
 
@@ -70,6 +71,12 @@ def streams():
         seconds, theirs = ours(bound), cuda(lambda x: getattr(x, peer)(), x)  # noqa: B023
         right, share = np.array_equal(bound.run(), getattr(x, peer)()), trips * x.nbytes / seconds / bandwidth
         yield report(f"{name} 2^27 f32", right, seconds, theirs, f"{share:.0%} of the copy's bandwidth")
+
+
+def strategies():
+    layouts, passes = [("a layout each", False), ("one layout", True)], [("one pass", False), ("a pass each", True)]
+    for (layout, shared), (mode, separate) in product(layouts, passes):
+        yield f"{layout}, {mode}", {"shared_layout": shared, "separate_passes": separate}
 
 
 def sorts():
@@ -93,9 +100,18 @@ def frame():
     rows = {f"x{k}": row for k, row in enumerate(x)}
     bound = Routine(lambda **xs: [*map(compute.sort, xs.values())], dict.fromkeys(rows, Slot("u4", 4000))).bind(**rows)
     theirs = cuda(lambda x: [cupy.sort(row) for row in x], x, times=2)
-    for name, separate in ("one pass", False), ("a pass each", True):
-        right = np.array_equal([*map(np.asarray, bound.run(separate_passes=separate))], want)
-        yield report(f"1,000 sorts of 4,000, {name}", right, ours(bound, 4, separate_passes=separate), theirs)
+    for name, options in strategies():
+        right = np.array_equal([*map(np.asarray, bound.run(**options))], want)
+        yield report(f"1,000 sorts of 4,000, {name}", right, ours(bound, 4, **options), theirs)
+
+
+def mixed():
+    """The kernels of a frame of sorts are all alike. These have different layouts."""
+    x = rng.integers(0, 256, 50_000, np.uint32)
+    bound = bind(lambda x: compute.scan(compute.histogram(compute.sort(x), 256)), x)
+    for name, options in strategies():
+        right = np.array_equal(bound.run(**options), np.bincount(x).cumsum())
+        yield report(f"sort, histogram and scan, {name}", right, ours(bound, max(100 // SHRINK, 1), **options))
 
 
 def overlap():
@@ -109,23 +125,31 @@ def overlap():
         Routine(lambda **ys: [spin(y=y) for y in ys.values()], dict.fromkeys(names, Slot("u4", 256))).bind()
         for names in ("a", "abcd")
     )
-    alone = ours(one, 5)
+    alone = timed(lambda count: [one.run() for _ in range(count)], compute.wait, 5)
     for name, separate in ("one pass", False), ("a pass each", True):
-        seconds, right = ours(four, 5, separate_passes=separate), all(y.numpy()[1] == want for y in four.run())
+        run = partial(four.run, separate_passes=separate)
+        seconds = timed(lambda count: [run() for _ in range(count)], compute.wait, 5)  # noqa: B023
+        right = all(y.numpy()[1] == want for y in run())
         yield report(f"four independent kernels, {name}", right, seconds, note=f"{seconds / alone:.2f} times one")
 
 
 def calls():
-    add, y = Kernel("y += a;", outputs={"y": "u4"}, uniforms={"a": "u4"}), compute.zeros(256, "u4")
+    add = Kernel("y = x + a;", inputs={"x": "u4"}, outputs={"y": "u4"}, uniforms={"a": "u4"})
+    xs, ys = ([compute.tensor(np.full(256, k, "u4")) for k in range(8)] for _ in "xy")
     theirs = cuda(lambda y: y.__iadd__(1), np.zeros(256, "u4"), 2000)
-    for name, values in ("the same arguments", [1] * 2000), ("another uniform", [0, 2] * 1000):
-        before = np.asarray(y)
-        seconds = timed(lambda count: [add(y=y, a=a) for a in values[-count:]], compute.wait, 2000)  # noqa: B023
-        yield report(f"a small kernel with {name}", all(np.asarray(y) - before == 6000 + values[-1]), seconds, theirs)
+    for name, call, want in [
+        ("a small kernel with the same arguments", lambda k: add(x=xs[1], y=ys[0], a=1), 2),
+        ("a small kernel with another uniform", lambda k: add(x=xs[1], y=ys[0], a=k), 14),
+        ("a small kernel with other tensors too", lambda k: add(x=xs[k % 8], y=ys[k % 7], a=k), 18),
+        ("a small kernel that makes its output", lambda k: add(x=xs[k % 8], a=k), 18),
+        ("a small reduce", lambda k: compute.reduce(xs[k % 8]), 5 * 256),
+    ]:
+        seconds = timed(lambda count: [call(k) is None for k in range(count)], compute.wait, 2000)  # noqa: B023
+        yield report(name, np.all(np.asarray(call(13)) == want), seconds, theirs)
 
 
 if __name__ == "__main__":
-    print(f"{'milliseconds':50}{'wgrt':>10}{'CUDA':>10}")
+    print(f"{'milliseconds':62}{'wgrt':>10}{'CUDA':>10}")
     words = [word for word in sys.argv[1:] if word != "--small"] or [""]
-    chosen = [case for case in (streams, sorts, frame, overlap, calls) if any(w in case.__name__ for w in words)]
+    chosen = [case for case in (streams, sorts, frame, mixed, overlap, calls) if any(w in case.__name__ for w in words)]
     sys.exit(sum(not right for case in chosen for right in case()))

@@ -132,6 +132,41 @@ def test_repeated_calls_all_run_and_in_order(put):
     assert (np.asarray(y).tolist(), np.asarray(other).tolist()) == ([208] * 3, [2] * 3)
 
 
+def test_calls_with_other_uniforms_and_tensors_share_submits(put, both_drivers, monkeypatch):
+    """There are more of them than the queue has room to remember."""
+    step = Kernel(
+        "y = 3 * x + a; total += y;", inputs={"x": "u4"}, outputs={"y": "u4", "total": "u4"}, uniforms={"a": "u4"}
+    )
+    totals, x = [put(np.zeros(2, "u4")) for _ in range(700)], put(np.uint32([0, 1]))
+    wanted, y = np.zeros((700, 2), "u4"), np.uint32([0, 1])
+    recorder, submits = context_of(both_drivers).recorder, []
+    flush = recorder.flush
+    monkeypatch.setattr(recorder, "flush", lambda: submits.append(flush()))
+    for a in range(1500):
+        x, _ = step(x=x, a=a, total=totals[a % 700])
+        y = 3 * y + a
+        wanted[a % 700] += y
+    assert len(submits) < 60
+    assert_array_equal([*map(np.asarray, totals)], wanted)
+
+
+def test_a_call_that_is_made_again_is_checked_again(put_once):
+    kernel = Kernel("y = x + v.x;", inputs={"x": "u4"}, outputs={"y": "u4"}, uniforms={"v": "2u4"})
+    x, y = put_once(np.uint32([1])), put_once(np.uint32([0]))
+    kernel(x=x, y=y, v=(1, 2))
+    for change, message in [
+        ({"v": (-1, 2)}, "'v' is"),
+        ({"v": (1, 2, 3)}, "'v' is"),
+        ({"v": "1"}, "'v' is"),
+        ({"y": x}, "same tensor"),
+        ({"x": put_once(np.int32([1]))}, "'x' has type int32"),
+    ]:
+        with pytest.raises(wgrt.InvalidArgument, match=message):
+            kernel(**{"x": x, "y": y, "v": (1, 2)} | change)
+    for v in [5, 0], (5.0, 0), np.int64([5, 0]), 5:
+        assert_array_equal(kernel(x=x, y=y, v=v), [6])
+
+
 @pytest.mark.parametrize("threads", [1, 64])
 def test_a_limit_on_the_device_decides_how_many_threads_run(put, threads):
     kernel = Kernel("y = x + 1;", inputs=X, outputs=Y, threads=threads)

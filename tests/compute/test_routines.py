@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from helpers import python
+from helpers import context_of, python
 from numpy.testing import assert_array_equal
 
 import wgrt
@@ -17,13 +17,47 @@ def accumulate(x, total, a):
     return compute.reduce(total, "max")
 
 
+@pytest.mark.parametrize("shared_layout", [False, True])
 @pytest.mark.parametrize("separate_passes", [False, True])
-def test_replays_see_each_other(put, separate_passes):
+def test_replays_see_each_other(put, separate_passes, shared_layout):
     x = np.arange(600, dtype="i4")
     bound = accumulate.bind(x=put(x), a=2)
-    largest = bound.run(30, separate_passes=separate_passes)
+    largest = bound.run(30, separate_passes=separate_passes, shared_layout=shared_layout)
     assert_array_equal(bound["total"], 60 * x.cumsum())
     assert np.asarray(largest) == 60 * x.sum()
+
+
+def test_one_layout_serves_buffers_textures_and_indirect_dispatches(put, both_drivers, monkeypatch):
+    draw = Kernel("y = vec4f(f32(x + z));", inputs={"x": "i4", "z": "i4"}, outputs={"y": "r32float"})
+
+    @compute.routine(x=Slot("i4", 1, 5), count=Slot("i4"), frame=Slot("r32float", 1, 5))
+    def mixed(x, count, frame):
+        return draw(x=scale(x=compute.sort(x), a=2, limit=count), z=x, y=frame)
+
+    pipelines, layouts = context_of(both_drivers).pipelines, []
+    bound, layout = mixed.bind(x=put(np.int32([[5, 4, 3, 2, 1]])), count=np.int32(3)), pipelines.layout
+    monkeypatch.setattr(pipelines, "layout", lambda dispatch: layouts.append(layout(dispatch)) or layouts[-1])
+    for shared_layout, different in (False, 4), (True, 1):
+        layouts.clear()
+        bound["frame"].update_inplace(np.zeros((1, 5), "f4"))
+        assert_array_equal(bound.run(shared_layout=shared_layout), [[7, 8, 9, 2, 1]])
+        assert len(set(layouts)) == different
+
+
+def test_a_layout_that_the_device_cannot_bind_is_refused(device):
+    gather = Kernel("y = a + b + c + d + e;", inputs=dict.fromkeys("abcde", "i4"), outputs={"y": "i4"})
+    spread = Kernel("a = x; b = x; c = x; d = x; e = x;", inputs={"x": "i4"}, outputs=dict.fromkeys("abcde", "i4"))
+    both = compute.Routine(lambda x: gather(**dict(zip("abcde", spread(x=x)))), {"x": Slot("i4", 1)})
+    bound = both.bind(device[0][1]["device_id"], x=np.int32([1]))
+    with pytest.raises(wgrt.InvalidArgument, match="'shared_layout' the routine binds 10 buffers"):
+        bound.run(shared_layout=True)
+    assert_array_equal(bound.run(), [5])
+
+
+def test_a_temporary_tensor_starts_at_zero_in_each_run(put):
+    count = Kernel("atomicAdd(&bins[x], 1);", inputs={"x": "i4"}, outputs={"bins": "i4"})
+    counted = compute.Routine(lambda x, n: count(x=x, bins=compute.zeros(n, "i4")), {"x": Slot("i4", 4), "n": int})
+    assert_array_equal(counted.bind(x=put(np.int32([2, 0, 2, 7])), n=3).run(5), [1, 0, 2])
 
 
 def test_rebinding_keeps_the_rest(put):
@@ -83,7 +117,7 @@ def test_a_count_found_on_the_device_sizes_the_next_dispatch(put):
     bound = marked.bind(x=put(x), keep=x % 3 == 0)
     assert_array_equal(bound.run(), np.pad(x[::3], (0, 666)))
     assert np.asarray(bound["ran"]) == 334
-    assert [y for *_, y in bound._player._calls].count(0) == 1  # the dispatch that is indirect
+    assert len(bound._ready[1].compiled.steered) == 1  # the dispatch that is indirect
 
 
 def test_independent_kernels_come_side_by_side():

@@ -62,6 +62,36 @@ def test_an_operator_of_kernels_and_primitives(both_drivers):
         assert_array_equal(low, ordered[:, 0])
 
 
+def test_a_kernel_in_an_operator_has_several_outputs_and_may_be_given_them(both_drivers):
+    split = compute.Kernel(
+        "whole = i32(floor(x)); part = fract(x) * scale[0]; atomicAdd(&counts[whole], 1); x2 += x;",
+        inputs={"x": "f4", "scale": "f4"},
+        outputs={"whole": "i4", "part": "f4", "counts": "i4", "x2": "f4"},
+    )
+
+    def parts(x):
+        return split(x=x, scale=np.float32([4]), counts=compute.zeros(3, "i4"), x2=x)
+
+    graph = """(float[N] x) => (float[N] part, int32[3] counts, float[N] y, int32[N] whole) {
+        w, part, counts, twice = my.Parts(x) whole, p, c, more = my.Parts(twice) y = Sub(more, x)
+    }"""
+    session = custom(graph, both_drivers, Parts=parts)
+    for x in np.float32([0.25, 2.5, 2.75, 9]), np.float32([1]), np.float32([]):
+        counts = np.bincount(x.astype(int), minlength=3)[:3]
+        for got, want in zip(session.run(None, {"x": x}), (x % 1 * 4, counts, 3 * x, 2 * x // 1), strict=True):
+            assert_array_equal(got, want)
+
+
+def test_a_further_output_crosses_a_step_of_the_host(device):
+    pair = compute.Kernel("n = i32(x); y = 2 * x;", inputs={"x": "f4"}, outputs={"n": "i4", "y": "f4"})
+    graph = """(float[1] x) => (float[?] z) {
+        n, y = my.Pair(x) shape = Cast<to = 7>(n) z = Expand(y, shape)
+    }"""
+    session = custom(graph, device, Pair=lambda x: pair(x=x))
+    for n in 3, 5:
+        assert_array_equal(session.run(None, {"x": np.float32([n])})[0], [2 * n] * n)
+
+
 @pytest.mark.usefixtures("checked_accesses")
 def test_no_primitive_leaves_its_tensors(device):
     larger, by_size = compute.Operation("max(a, b)", identity=-99), compute.Order("abs(a) < abs(b)")

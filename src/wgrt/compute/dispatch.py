@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from wgrt.compute import rows
+from wgrt.compute.calls import Directs, signature
 from wgrt.compute.operations import Operation, Order
-from wgrt.compute.routines import Direct, Routine, Slot
+from wgrt.compute.routines import Routine, Slot
 from wgrt.compute.rows import Rows
-from wgrt.compute.tensors import as_array, device, device_of
+from wgrt.compute.tensors import device, device_of, on_device
 from wgrt.compute.trace import Symbol, Trace, current_trace
-from wgrt.device.context import Context
 from wgrt.device.textures import FORMATS
 from wgrt.errors import InvalidArgument
 from wgrt.frontend import fetch
@@ -27,27 +27,33 @@ from wgrt.session.values import OrtValue
 Lowering = Callable[..., list[Rows]]
 Options = tuple[tuple[str, Any], ...]
 
+_directs = Directs()
+
 
 def apply(lower: Lowering, arguments: Mapping[str, Any], **options: Any) -> Sequence[Any]:
     if trace := current_trace():
         return _record(trace, lower, arguments, tuple(options.items()))
+    key, tensors = signature(arguments, {})
+    if direct := _directs.get((lower, *options.values(), *key)):
+        return direct(tensors)
     if any(isinstance(x, Value) for x in arguments.values()):
         return _lower(lower, arguments, options)
-    arrays = {name: as_array(x, f"Argument {name!r}") for name, x in arguments.items()}
+    context = device_of(arguments)
+    arrays = {name: on_device(x, context or device(), f"Argument {name!r}") for name, x in arguments.items()}
     for name in (name for name, array in arrays.items() if not array.shape):
         raise InvalidArgument(f"Argument {name!r} must have at least one axis.")
-    context, kinds = device_of(arguments), tuple((name, x.dtype, len(x.shape)) for name, x in arrays.items())
-    direct = _direct(lower, kinds, tuple(options.items()), context or device())
-    results, _ = direct({name: OrtValue(array) for name, array in arrays.items()})
-    return results if context else tuple(result.numpy() for result in results)
+    key, tensors = signature({name: OrtValue(array) for name, array in arrays.items()}, {})
+    if not (direct := _directs.get(whole := (lower, *options.values(), *key))):
+        kinds = tuple((name, x.dtype, len(x.shape)) for name, x in arrays.items())
+        routine = _routine(lower, kinds, tuple(options.items()))
+        direct = _directs.remember(whole, routine.direct(context or device(), arrays, {}))
+    return direct(tensors) if context else tuple(result.numpy() for result in direct(tensors))
 
 
 @lru_cache(maxsize=256)
-def _direct(
-    lower: Lowering, kinds: tuple[tuple[str, np.dtype, int], ...], options: Options, context: Context
-) -> Direct:
+def _routine(lower: Lowering, kinds: tuple[tuple[str, np.dtype, int], ...], options: Options) -> Routine:
     slots = {name: Slot(dtype, *(f"{name}[{k}]" for k in range(rank))) for name, dtype, rank in kinds}
-    return Direct(Routine(lambda **symbols: apply(lower, symbols, **dict(options)), slots), context)
+    return Routine(lambda **symbols: apply(lower, symbols, **dict(options)), slots)
 
 
 def _lengths(lower: Lowering, arguments: Mapping[str, Any], kind: type) -> tuple[Shape, dict[str, Dim]]:

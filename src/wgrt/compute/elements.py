@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import re
+import struct
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from wgrt.ir.scan import Code
 from wgrt.wgsl import types
 
 WORD_TYPES = (dtypes.F32, dtypes.I32, dtypes.U32)
+_SCALARS = ("f32", "i32", "u32")
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,25 @@ class Element:
             raise InvalidArgument(f"{what} is {value!r}, which is not a value of type {self.dtype}.") from None
         return array.reshape(-1).view(self.storage)
 
+    def pack(self, value: Any, name: str) -> bytes:
+        """The words of a uniform. `struct` is far quicker than NumPy, and refuses whatever needs a closer look."""
+        try:
+            if self.type in _SCALARS:
+                return self._format.pack(value)
+            if isinstance(value, tuple) and value:
+                return self._format.pack(*value)
+        except (struct.error, TypeError, OverflowError):
+            pass
+        return self.array(value, f"Argument {name!r}").tobytes()
+
+    @cached_property
+    def _format(self) -> struct.Struct:
+        """It takes nothing if a struct has gaps, vectors or structs in it."""
+        fields = [self.dtype[name] for name in self.dtype.names or ()] or [self.dtype.base] * len(self.words)
+        packed = not self.dtype.names or self.dtype == np.dtype(list(zip(self.dtype.names, fields)))
+        plain = packed and all(field in WORD_TYPES for field in fields)
+        return struct.Struct("=" + "".join("fiI"[WORD_TYPES.index(field)] for field in fields if plain))
+
     def constant(self, words: np.ndarray) -> str:
         opaque = f" | {types.OPAQUE_ZERO}" * bool(self.dtype.names)  # a compiler would refuse the bits of an infinity
         return self.build([types.literal(word, self.storage) + opaque for word in words])
@@ -69,6 +90,11 @@ def element(spec: Any, what: str) -> Element:
         return _element(np.dtype(textures.DTYPES.get(spec, spec) if isinstance(spec, str) else spec))
     except (TypeError, ValueError) as error:
         raise InvalidArgument(f"{what} has a type that the GPU cannot use: {error}.") from None
+
+
+def stored_type(spec: Any, what: str) -> np.dtype:
+    """The dtype of a tensor. A device can hold float64 too, and sort it, though no kernel can compute with it."""
+    return dtypes.F64 if spec is not None and spec == dtypes.F64 else element(spec, what).dtype
 
 
 @cache

@@ -4,30 +4,28 @@ from __future__ import annotations
 
 import re
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from wgrt.compute import writer
+import numpy as np
+
+from wgrt.compute import operators, writer
+from wgrt.compute.calls import Direct, Directs, signature
 from wgrt.compute.elements import element
-from wgrt.compute.player import Player
-from wgrt.compute.routines import Direct, Routine, Slot, check_type, is_size, uniform_type, uniform_words
+from wgrt.compute.routines import Routine, Slot, check_type, uniform_type
 from wgrt.compute.snippets import Snippet
-from wgrt.compute.tensors import as_array, device, device_of
+from wgrt.compute.tensors import device, device_of, dimensions, is_size, on_device
 from wgrt.compute.trace import Symbol, Trace, Uniform, current_trace
 from wgrt.compute.writer import Argument, Definition
-from wgrt.device.context import Array, DeviceTensor
-from wgrt.device.drivers import LOCK
+from wgrt.device.context import DeviceTensor
 from wgrt.errors import InvalidArgument
-from wgrt.frontend.value import Value, broadcast_shapes
-from wgrt.ir import dtypes, fold, graph, guards
+from wgrt.frontend.value import Value, broadcast_shapes, constant
+from wgrt.ir import dtypes, graph, guards
 from wgrt.ir import symbolic as sym
-from wgrt.ir.kernel import Kernel as Group
 from wgrt.ir.symbolic import Dim, Shape
-from wgrt.kernels import registry
 from wgrt.session.feeds import no_such
+from wgrt.session.state import operator_place
 from wgrt.session.values import OrtValue
-from wgrt.wgsl.shader import Launch, Target
 
 _NAME = re.compile(r"(?!wgrt_|user_|sizes$|limit$)[A-Za-z]\w*", re.ASCII)
 _COUNTS = (dtypes.I32, dtypes.U32)
@@ -56,7 +54,8 @@ class Kernel:
         self._tensors = {own: element(x, f"Tensor {own!r}") for own, x in {**(inputs or {}), **outputs}.items()}
         self._uniforms = {own: uniform_type(spec, own) for own, spec in (uniforms or {}).items()}
         self._body, self._outputs, self._threads, self._name = Snippet(body, uses), tuple(outputs), int(threads), name
-        self._direct: dict[Hashable, Direct] = {}
+        self._routines: dict[Hashable, Routine] = {}
+        self._directs = Directs()
 
     @cached_property
     def _definition(self) -> Definition:
@@ -67,47 +66,57 @@ class Kernel:
 
         With the argument `limit`, a tensor of one integer, only so many of the positions run.
         """
+        key, tensors = signature(arguments, self._uniforms)
+        if (direct := self._directs.get((repr(grid), *key))) and not current_trace():
+            return direct(tensors, self._packed(arguments))
         for name in arguments.keys() - {*self._names, "limit"}:
             raise no_such("parameter", name, self._names)
         for name in self._names:
             if name not in arguments and (name not in self._outputs or self._tensors[name].texture):
                 raise InvalidArgument(f"Kernel {self._name} needs the argument {name!r}.")
-        dims = None if grid is None else tuple(grid) if isinstance(grid, tuple | list) else (grid,)
-        if not all(is_size(dim) or isinstance(dim, sym.Sym) for dim in dims or ()):
-            raise InvalidArgument(f"Argument 'grid' is {grid!r}, but must be a whole number or a tuple of them.")
+        dims = None if grid is None else dimensions(grid, "grid")
         if trace := current_trace():
             return self._record(trace, arguments, dims)
-        if any(isinstance(argument, Value) for argument in arguments.values()):
+        if any(isinstance(argument, Value) for argument in arguments.values()) or _in_operator(arguments):
             return self._lower(arguments, dims)
-        with LOCK:
-            return self._run(arguments, dims)[0]
+        uniforms, arguments = self._packed(arguments), self._placed(arguments)
+        key, tensors = signature(arguments, self._uniforms)
+        whole = repr(grid), *key
+        direct = self._directs.get(whole) or self._directs.remember(whole, self._direct(arguments, dims))
+        return direct(tensors, uniforms)
+
+    def _packed(self, arguments: Mapping[str, Any]) -> bytes:
+        return b"".join([kind.pack(arguments[name], name) for name, kind in self._uniforms.items()])
 
     def _result(self, outputs: Sequence[Any]) -> Any:
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
-    def _run(self, arguments: Mapping[str, Any], grid: Shape | None) -> tuple[Any, Player]:
-        arrays = {
-            name: as_array(x, f"Argument {name!r}") for name, x in arguments.items() if name not in self._uniforms
-        }
+    def _placed(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        """The arguments, with each array on the device."""
+        arrays = {name: x for name, x in arguments.items() if name not in self._uniforms}
         for name in self._outputs:
-            if name in arrays and not isinstance(arrays[name], DeviceTensor):
+            if name in arrays and not device_of({name: arrays[name]}):
                 raise InvalidArgument(f"Output {name!r} must be on the device. Use compute.tensor, or leave it out.")
-        context, lengths = device_of(arguments) or device(), {f"grid[{k}]": n for k, n in enumerate(grid or ())}
+        context = device_of(arrays) or device()
+        placed = {name: OrtValue(on_device(x, context, f"Argument {name!r}")) for name, x in arrays.items()}
+        return {**arguments, **placed}
+
+    def _direct(self, arguments: Mapping[str, Any], grid: tuple[int, ...] | None) -> Direct:
+        """Calls whose tensors have the same ranks share a routine, in which every dimension has a name."""
+        arrays = {name: x._array for name, x in arguments.items() if name not in self._uniforms}
+        lengths = {f"grid[{k}]": n for k, n in enumerate(grid or ())}
         slots = tuple((name, self._slot(name, array)) for name, array in arrays.items())
-        key = context, slots, grid and len(grid)
-        if key not in self._direct:
-            names = None if grid is None else list(lengths)
+        key, names = (slots, grid and len(grid)), None if grid is None else list(lengths)
 
-            def function(**symbols: Any) -> Any:
-                return self(grid=None if names is None else tuple(map(symbols.pop, names)), **symbols)
+        def function(**symbols: Any) -> Any:
+            return self(grid=None if names is None else tuple(map(symbols.pop, names)), **symbols)
 
+        if key not in self._routines:
             uniforms = {name: kind.dtype for name, kind in self._uniforms.items()}
-            parameters = dict(slots) | uniforms | dict.fromkeys(lengths, int)
-            self._direct[key] = Direct(Routine(function, parameters), context)
-        placed = {name: OrtValue(array) for name, array in arrays.items()}
-        return self._direct[key]({**arguments, **placed, **lengths})
+            self._routines[key] = Routine(function, dict(slots) | uniforms | dict.fromkeys(lengths, int))
+        return self._routines[key].direct(device_of(arguments) or device(), arrays, lengths)
 
-    def _slot(self, name: str, array: Array) -> Slot:
+    def _slot(self, name: str, array: DeviceTensor) -> Slot:
         dtype, rank = self._tensors[name].dtype if name in self._tensors else array.dtype, len(array.shape)
         return Slot(dtype, *(f"{name}[{k}]" for k in range(rank - dtype.ndim)))
 
@@ -134,7 +143,6 @@ class Kernel:
                 if not leading:
                     raise InvalidArgument(f"Kernel {self._name} is given no tensor, so it needs the argument 'grid'.")
                 grid = broadcast_shapes(*(shapes[name] for name in leading))
-            grid = tuple(dim if isinstance(dim, sym.Sym) else int(dim) for dim in grid)
             fitted = {name: _fitted(shapes[name], grid, exact=name in self._outputs) for name in bare}
         except guards.ShapeError:
             listed = ", ".join(f"{name!r} {guards.show(*shapes[name])}" for name in bare)
@@ -155,7 +163,7 @@ class Kernel:
             elif isinstance(value, Uniform | sym.Sym):
                 raise InvalidArgument(f"Argument {name!r} must be a uniform of type {kind.dtype}.")
             else:
-                words[name] = tuple(uniform_words(kind, value, name))
+                words[name] = tuple(memoryview(kind.pack(value, name)).cast("I"))
         return words
 
     def _record(self, trace: Trace, arguments: Mapping[str, Any], grid: Shape | None) -> Any:
@@ -182,17 +190,19 @@ class Kernel:
         trace.add(writer.launches(self._definition, views, words, grid, trace.target, tensors, limit), tensors)
         return self._result([symbols[name] for name in self._outputs])
 
-    def _lower(self, arguments: Mapping[str, Any], grid: Shape | None) -> Value:
-        *inputs, output = self._tensors
-        if len(self._outputs) > 1 or output in arguments or self._tensors[output].dtype.names:
-            raise InvalidArgument(f"In an operator, kernel {self._name} must make one new output, and not of structs.")
+    def _lower(self, arguments: Mapping[str, Any], grid: Shape | None) -> Any:
+        for name in (name for name, kind in self._tensors.items() if kind.dtype.names):
+            raise InvalidArgument(f"Tensor {name!r} holds structs or a texture, which a model has no type for.")
         if "limit" in arguments:
             raise InvalidArgument("Argument 'limit' cannot be used in an operator. Test the count in the body.")
-        grid, shapes = self._layout(self._shapes(arguments, Value), grid)
-        dtype = self._tensors[output].dtype
-        args = tuple(arguments[name].expand(*shapes[name], *self._tensors[name].dtype.shape).node for name in inputs)
-        facts = self._definition, tuple(shapes.items()), tuple(self._words(arguments).items())
-        return Value(fold.finish(Custom((*grid, *dtype.shape), dtype.base, args, *facts)))
+        given = {name: arguments[name] for name in self._tensors if name in arguments}
+        given = {name: constant(x) if isinstance(x, np.ndarray | np.generic) else x for name, x in given.items()}
+        grid, shapes = self._layout(self._shapes(given, Value), grid)
+        return self._result(operators.outputs(self._definition, given, grid, shapes, self._words(arguments)))
+
+
+def _in_operator(arguments: Mapping[str, Any]) -> bool:
+    return bool(operator_place()) and not device_of(arguments)
 
 
 def _fitted(shape: Shape, grid: Shape, exact: bool) -> Shape:
@@ -202,24 +212,3 @@ def _fitted(shape: Shape, grid: Shape, exact: bool) -> Shape:
     if not all(dim == 1 or guards.same(dim, wanted) or guards.same(dim, 1) for dim, wanted in zip(shape, own)):
         raise guards.ShapeError
     return tuple(wanted if dim != 1 and guards.same(dim, wanted) else 1 for dim, wanted in zip(shape, own))
-
-
-@dataclass(eq=False, repr=False)
-class Custom(graph.Standalone):
-    """A user's kernel in a model's graph. Its inputs are the arguments, and its one output is the node."""
-
-    definition: Definition
-    shapes: tuple[tuple[str, Shape], ...]
-    uniforms: tuple[tuple[str, tuple[Dim, ...]], ...]
-
-    def _fixed(self) -> bool:
-        return False  # NumPy cannot run the code
-
-
-@registry.template(Custom)
-def _launches(group: Group, target: Target) -> list[Launch]:
-    node = group.root
-    assert isinstance(node, Custom)
-    tensors = zip(node.shapes, (*node.args, group.output))
-    arguments = {name: Argument(tensor, shape, new=tensor is group.output) for (name, shape), tensor in tensors}
-    return writer.launches(node.definition, arguments, dict(node.uniforms), node.shapes[-1][1], target, group.inputs)

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from wgrt.compute.snippets import blame
 from wgrt.compute.tensors import Tensor
@@ -14,72 +17,97 @@ from wgrt.device.context import Context, DeviceTensor
 from wgrt.device.pool import Lease
 from wgrt.device.recorder import Call
 from wgrt.device.stage import BoundStage, Sized
-from wgrt.device.textures import FORMATS, DeviceTexture
-from wgrt.errors import DeviceError
-from wgrt.ir.evaluate import evaluate
+from wgrt.device.textures import FORMATS, DeviceTexture, can_write
+from wgrt.errors import DeviceError, InvalidArgument
 
 
 def wrapped(array: DeviceTensor) -> Tensor:
     return Texture(array) if array.dtype in FORMATS else Tensor(array)
 
 
+def placed(array: np.ndarray, context: Context) -> DeviceTensor:
+    """If its dtype is that of a texture, the array is all zeros."""
+    if array.dtype in FORMATS:
+        return DeviceTexture.blank(context, array.dtype, array.shape)
+    return DeviceTensor.of(array, context)
+
+
+def uniform_bytes(sized: Sized, uniforms: bytes) -> bytes:
+    """The user's uniforms follow the first word, where the trace left room for them."""
+    return sized.uniform[:4] + uniforms + sized.uniform[4 + len(uniforms) :]
+
+
 class Player:
     def __init__(self, context: Context, compiled: Compiled) -> None:
-        self._context, self._compiled = context, compiled
+        self.context, self.compiled = context, compiled
+        self.fixed = {slot: placed(array, context).lease for slot, array in compiled.fixed.items()}
         self._buffers: list[Any] = [None] * compiled.slots
         self._leases: dict[int, Lease] = {}
-        self._weights = {slot: DeviceTensor.of(evaluate(node), context) for slot, node in compiled.weights.items()}
         with context.working():
-            self._stage = BoundStage(context, compiled.stage, compiled.results, context.caps.binding_bytes)
-        self._sized: Sized
-        self._calls: list[Call] = []
+            self.stage = BoundStage(context, compiled.stage, compiled.results, context.caps.binding_bytes)
 
-    def prepare(self, sizes: Mapping[str, int], tensors: Mapping[str, DeviceTensor] | None = None) -> None:
-        """Get ready to run with sizes that pass the guards, and with these tensors or else the same as before."""
+    def sized(self, sizes: Mapping[str, int]) -> Sized:
+        """For sizes that pass the guards. It compiles the shaders that they choose."""
         try:
-            with self._context.working():
-                sized = self._stage.sized(sizes)
-                assert sized is not None
-                if tensors is not None:
-                    self._reserve(sized, tensors)
-                self._sized = sized
+            with self.context.working():
+                sized = self.stage.sized(sizes)
         except DeviceError as error:
-            raise blame(str(error), self._compiled.lines) or error from None
+            raise blame(str(error), self.compiled.lines) or error from None
+        assert sized is not None
+        return sized
 
-    def _reserve(self, sized: Sized, tensors: Mapping[str, DeviceTensor]) -> None:
-        leases = {self._compiled.named[name]: tensor.lease for name, tensor in tensors.items()}
-        leases.update((slot, weight.lease) for slot, weight in self._weights.items())
-        for slot, nbytes in sized.needs:
-            held = self._leases.get(slot)
-            leases[slot] = held if held and held.buffer.size >= nbytes else self._context.storage.acquire(nbytes)
+    def check(self, tensors: Mapping[str, DeviceTensor]) -> None:
+        owners: dict[Lease, str] = {}
+        for name, tensor in tensors.items():
+            if name in self.compiled.written and isinstance(tensor, DeviceTexture) and not can_write(tensor):
+                raise InvalidArgument(f"This device cannot write the format of {name!r}. Use rgba8unorm.")
+            other = owners.setdefault(tensor.lease, name)
+            if other != name and self.compiled.written & {name, other}:
+                raise InvalidArgument(f"Arguments {other!r} and {name!r} are the same tensor, and one is written.")
+
+    def hold(self, sized: Sized, tensors: Mapping[str, DeviceTensor]) -> None:
+        """Put these tensors in their slots, and a large enough buffer in each of the others."""
+        leases = {self.compiled.named[name]: tensor.lease for name, tensor in tensors.items()} | self.fixed
+        with self.context.working():
+            for slot, nbytes in sized.needs:
+                held = self._leases.get(slot)
+                leases[slot] = held if held and held.buffer.size >= nbytes else self.context.storage.acquire(nbytes)
         self._leases = leases
         for slot, lease in leases.items():
             if self._buffers[slot] is not lease.buffer:
                 self._buffers[slot] = lease.buffer
-                self._stage.rebind(slot)
+                self.stage.rebind(slot)
 
     def release(self) -> None:
         self._leases = {}
 
-    def run(self, times: int, separate_passes: bool) -> Any:
-        context, compiled = self._context, self._compiled
+    def run(self, sized: Sized, uniforms: bytes, times: int = 1, separate_passes: bool = False) -> Any:
+        """With the buffers that it holds."""
+        context = self.context
         with context.working():
-            self._calls = self._stage.calls(self._sized, self._buffers)
-            if compiled.steered:
-                self._calls = [
-                    (*call[:2], self._buffers[compiled.steered[k]].handle, 0) if k in compiled.steered else call
-                    for (k, _, _), call in zip(self._sized.active, self._calls)
-                ]
+            calls = self.stage.calls(replace(sized, uniform=uniform_bytes(sized, uniforms)), self._buffers)
+            calls = self.steered(calls, sized, self._buffers) * times
             if separate_passes and not timing.is_collecting():
-                for call in self._calls * times:
+                for call in calls:
                     context.recorder.compute_pass([call])
             else:
-                timing.issue(self._stage, self._sized, self._calls * times)
+                timing.issue(self.stage, sized, calls)
             context.recorder.flush()
-        results = tuple(
-            wrapped(
-                (DeviceTexture if x.dtype in FORMATS else DeviceTensor)(context, self._leases[x.slot], x.dtype, shape)
-            )
-            for x, shape in zip(compiled.results, self._sized.shapes)
-        )
-        return results if compiled.form is tuple else results[0] if results else None
+        return self.results(sized, self._leases)
+
+    def steered(self, calls: list[Call], sized: Sized, buffers: Sequence[Any]) -> list[Call]:
+        """The calls, with those made indirect whose workgroups are counted on the device."""
+        if not (slots := self.compiled.steered):
+            return calls
+        numbered = zip((number for number, _, _ in sized.active), calls)
+        return [(*call[:2], buffers[slots[k]].handle, 0) if k in slots else call for k, call in numbered]
+
+    def results(self, sized: Sized, leases: Mapping[int, Lease]) -> Any:
+        """What the routine's function returned."""
+        results = [
+            Texture(DeviceTexture(self.context, leases[x.slot], x.dtype, shape))
+            if x.dtype in FORMATS
+            else Tensor(DeviceTensor(self.context, leases[x.slot], x.dtype, shape))
+            for x, shape in zip(self.compiled.results, sized.shapes)
+        ]
+        return tuple(results) if self.compiled.form is tuple else results[0] if results else None

@@ -12,7 +12,7 @@ from typing import Any
 from wgrt.compute import rows
 from wgrt.compute.dispatch import apply
 from wgrt.compute.operations import Operation, Order
-from wgrt.compute.routines import is_size
+from wgrt.compute.tensors import is_size
 from wgrt.errors import InvalidArgument
 from wgrt.ir import symbolic as sym
 

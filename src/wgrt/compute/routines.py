@@ -8,16 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from wgrt.compute.elements import WORD_TYPES, Element, element
-from wgrt.compute.player import Player, wrapped
-from wgrt.compute.tensors import Tensor, device, device_of, on_device
-from wgrt.compute.trace import Compiled, Symbol, Trace, Uniform, tracing
+from wgrt.compute.calls import Direct
+from wgrt.compute.elements import WORD_TYPES, Element, element, stored_type
+from wgrt.compute.layouts import with_shared_layout
+from wgrt.compute.player import Player, placed, wrapped
+from wgrt.compute.tensors import Tensor, device, device_of, is_size, on_device
+from wgrt.compute.trace import Compiled, Symbol, Trace, tracing
 from wgrt.device.context import Context, DeviceTensor
-from wgrt.device.drivers import LOCK
-from wgrt.device.textures import FORMATS, DeviceTexture, can_write
+from wgrt.device.forks import LOCK
+from wgrt.device.stage import Sized
+from wgrt.device.textures import FORMATS
 from wgrt.errors import InvalidArgument
 from wgrt.frontend import fetch
-from wgrt.ir import dtypes, guards
+from wgrt.ir import guards
 from wgrt.ir import symbolic as sym
 from wgrt.session.feeds import no_such
 from wgrt.wgsl.capabilities import Capabilities
@@ -32,15 +35,11 @@ class Slot:
     shape: tuple[int | str, ...]
 
     def __init__(self, dtype: Any, *shape: int | str) -> None:
-        kind = dtypes.F64 if dtype is not None and dtype == dtypes.F64 else element(dtype, "A slot").dtype
+        kind = stored_type(dtype, "A slot")
         if not all(isinstance(dim, str) or is_size(dim) for dim in shape):
             raise InvalidArgument(f"The dimensions of a slot must be names or whole numbers, not {shape}.")
         object.__setattr__(self, "dtype", kind.base)
         object.__setattr__(self, "shape", (*(dim if isinstance(dim, str) else int(dim) for dim in shape), *kind.shape))
-
-
-def is_size(value: Any) -> bool:
-    return isinstance(value, int | np.integer) and bool(0 <= value <= sym.MAX_SIZE)
 
 
 def check_type(name: str, dtype: np.dtype, wanted: np.dtype) -> None:
@@ -54,10 +53,6 @@ def uniform_type(spec: Any, name: str) -> Element:
     if kind.storage not in WORD_TYPES:
         raise InvalidArgument(f"Uniform {name!r} is {kind.dtype}, but must be made of float32, int32 or uint32.")
     return kind
-
-
-def uniform_words(kind: Element, value: Any, name: str) -> list[int]:
-    return kind.array(value, f"Argument {name!r}").view(dtypes.U32).tolist()
 
 
 class Routine:
@@ -74,6 +69,7 @@ class Routine:
         for name in self._dims.keys() & {*self._slots, *self._uniforms}:
             raise InvalidArgument(f"{name!r} names both a dimension and a parameter that is not an int.")
         self._compiled: dict[tuple[Capabilities, frozenset[str]], list[Compiled]] = {}
+        self._players: dict[tuple[Context, Compiled], Player] = {}  # of direct calls
 
     def bind(self, device_id: int | None = None, /, **arguments: Any) -> Binding:
         """Give tensors, uniforms and dimensions by name. A slot that is left out gets a new tensor of zeros."""
@@ -86,6 +82,15 @@ class Routine:
     def wgsl(self, **dimensions: int) -> list[str]:
         """The shaders for core WebGPU, in order, with every variant that sizes choose among. It needs no device."""
         return [d.source for d in self._compile(Capabilities(), self._sizes({}, dimensions)).stage.dispatches]
+
+    def direct(self, context: Context, tensors: Mapping[str, DeviceTensor], dimensions: Mapping[str, int]) -> Direct:
+        """What calls it on tensors like these, of which there is one for each slot."""
+        sizes = self._sizes(tensors, dimensions)
+        with LOCK:
+            key = context, self._compile(context.caps, sizes)
+            player = self._players[key] = self._players.get(key) or Player(*key)
+            player.check(tensors)
+            return Direct(player, player.sized(sizes), tensors)
 
     def _sizes(self, tensors: Mapping[str, DeviceTensor], given: Mapping[str, int]) -> dict[str, int]:
         """The value of each dimension."""
@@ -114,10 +119,7 @@ class Routine:
             name: trace.symbol(tuple(dims[d] if isinstance(d, str) else d for d in slot.shape), slot.dtype, name)
             for name, slot in self._slots.items()
         }
-        uniforms = {
-            name: Uniform(kind.dtype, tuple(sym.size(f"{name}.{k}") for k in range(len(kind.words))))
-            for name, kind in self._uniforms.items()
-        }
+        uniforms = {name: trace.uniform(kind.dtype, len(kind.words)) for name, kind in self._uniforms.items()}
         with guards.assuming(assumptions), tracing(trace):
             returned = self._function(**symbols, **uniforms, **{name: dims[name] for name in self._lengths})
         variants.append(trace.finish(symbols, returned, assumptions))
@@ -129,12 +131,6 @@ def routine(**parameters: Any) -> Callable[[Callable[..., Any]], Routine]:
     return lambda function: Routine(function, parameters)
 
 
-def _zeros(context: Context, dtype: np.dtype, shape: tuple[int, ...]) -> DeviceTensor:
-    if dtype in FORMATS:
-        return DeviceTexture.blank(context, dtype, shape)
-    return DeviceTensor.of(np.zeros(shape, dtype), context)
-
-
 class Binding:
     """A routine on a device, with a tensor in each slot and a value for each uniform."""
 
@@ -143,10 +139,10 @@ class Binding:
         self._given: dict[str, DeviceTensor] = {}
         self._tensors: dict[str, DeviceTensor] = {}  # those that were allocated too
         self._dims: dict[str, int] = {}
-        self._sizes: dict[str, int] = {}
-        self._words: dict[str, int] = {}
-        self._players: dict[Compiled, Player] = {}
-        self._player: Player | None = None
+        self._uniforms = dict.fromkeys(routine._uniforms, b"")
+        self._players: dict[tuple[Compiled, bool], Player] = {}
+        self._shared_layout = False
+        self._ready: tuple[dict[str, int], Player, Sized] | None = None
 
     def __getitem__(self, name: str) -> Tensor:
         if name not in self._tensors:
@@ -155,13 +151,12 @@ class Binding:
 
     def rebind(self, /, **arguments: Any) -> None:
         """Change some arguments and keep the rest. If one is wrong, none changes."""
-        routine, tensors, dims, words = self._routine, {}, {}, dict(self._words)
+        routine, tensors, dims, uniforms = self._routine, {}, {}, {}
         for name, value in arguments.items():
             if name in routine._slots:
                 tensors[name] = on_device(value, self._context, f"Argument {name!r}")
             elif name in routine._uniforms:
-                own = uniform_words(routine._uniforms[name], value, name)
-                words.update((f"{name}.{k}", word) for k, word in enumerate(own))
+                uniforms[name] = routine._uniforms[name].pack(value, name)
             elif name not in routine._dims:
                 raise no_such("parameter", name, [*routine._slots, *routine._uniforms, *routine._dims])
             elif is_size(value):
@@ -169,55 +164,42 @@ class Binding:
             else:
                 raise InvalidArgument(f"Argument {name!r} is {value!r}, but must be a whole number below 2**31.")
         with LOCK:
-            if tensors or dims or self._player is None:
-                self._place(self._given | tensors, self._dims | dims, words)
-            else:
-                self._player.prepare(self._sizes | words)
-            self._words = words
+            if tensors or dims or self._ready is None:
+                self._place(self._given | tensors, self._dims | dims, self._shared_layout)
+            self._uniforms |= uniforms
 
-    def _place(self, given: dict[str, DeviceTensor], dims: dict[str, int], words: dict[str, int]) -> None:
+    def _place(self, given: dict[str, DeviceTensor], dims: dict[str, int], shared_layout: bool) -> None:
         sizes, tensors = self._routine._sizes(given, dims), dict(given)
-        compiled = self._routine._compile(self._context.caps, sizes)
         for name, slot in self._routine._slots.items():
             if name not in given:
                 shape, old = tuple(sizes[d] if isinstance(d, str) else d for d in slot.shape), self._tensors.get(name)
                 kept = old is not None and old.shape == shape
-                tensors[name] = old if old and kept else _zeros(self._context, slot.dtype, shape)
-        owners: dict[object, str] = {}
-        for name, tensor in tensors.items():
-            if name in compiled.written and not can_write(self._context, FORMATS.get(tensor.dtype, "")):
-                raise InvalidArgument(f"This device cannot write the format of {name!r}. Use rgba8unorm.")
-            other = owners.setdefault(tensor.lease, name)
-            if other != name and compiled.written & {name, other}:
-                raise InvalidArgument(f"Arguments {other!r} and {name!r} are the same tensor, and one is written.")
-        player = self._players[compiled] = self._players.get(compiled) or Player(self._context, compiled)
-        player.prepare(sizes | words, tensors)
-        if self._player is not None and self._player is not player:
-            self._player.release()
-        self._given, self._tensors, self._dims, self._sizes, self._player = given, tensors, dims, sizes, player
+                tensors[name] = old if old and kept else placed(np.zeros(shape, slot.dtype), self._context)
+        if self._ready and self._ready[0] == sizes and shared_layout == self._shared_layout:
+            player = self._ready[1]
+        else:
+            player = self._player(self._routine._compile(self._context.caps, sizes), shared_layout)
+        player.check(tensors)
+        sized = player.sized(sizes)
+        player.hold(sized, tensors)
+        if self._ready and self._ready[1] is not player:
+            self._ready[1].release()
+        self._given, self._tensors, self._dims = given, tensors, dims
+        self._ready, self._shared_layout = (sizes, player, sized), shared_layout
 
-    def run(self, times: int = 1, *, separate_passes: bool = False) -> Any:
+    def _player(self, compiled: Compiled, shared_layout: bool) -> Player:
+        if (compiled, shared_layout) not in self._players:
+            laid_out = with_shared_layout(compiled, self._context.caps) if shared_layout else compiled
+            self._players[compiled, shared_layout] = Player(self._context, laid_out)
+        return self._players[compiled, shared_layout]
+
+    def run(self, times: int = 1, *, separate_passes: bool = False, shared_layout: bool = False) -> Any:
         """Start the work, and give what the function returned. The next run writes over those tensors."""
         if not is_size(times) or times == 0:
             raise InvalidArgument(f"Argument 'times' is {times!r}, but must be a positive whole number.")
         with LOCK:
-            assert self._player is not None
-            return self._player.run(times, separate_passes)
-
-
-class Direct:
-    """A routine that is called like a function: its results are new, and it holds no tensor between calls."""
-
-    def __init__(self, routine: Routine, context: Context) -> None:
-        self.routine, self._binding = routine, Binding(routine, context)
-
-    def __call__(self, arguments: Mapping[str, Any]) -> tuple[Any, Player]:
-        binding = self._binding
-        with LOCK:
-            binding.rebind(**arguments)
-            player, binding._given, binding._tensors = binding._player, {}, {}
-            assert player is not None
-            try:
-                return binding.run(), player
-            finally:
-                player.release()
+            if bool(shared_layout) != self._shared_layout:
+                self._place(self._given, self._dims, bool(shared_layout))
+            assert self._ready is not None
+            _, player, sized = self._ready
+            return player.run(sized, b"".join(self._uniforms.values()), times, separate_passes)

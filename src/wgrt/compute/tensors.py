@@ -7,11 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from wgrt.compute.elements import element
+from wgrt.compute.elements import stored_type
+from wgrt.compute.trace import current_trace
 from wgrt.device.context import Context, DeviceTensor, context
+from wgrt.device.textures import FORMATS
 from wgrt.errors import InvalidArgument
-from wgrt.ir import dtypes
+from wgrt.frontend.value import full
+from wgrt.ir import symbolic as sym
 from wgrt.session.inference import InferenceSession
+from wgrt.session.state import operator_place
 from wgrt.session.values import OrtValue, native
 
 _held: dict[int, Context] = {}
@@ -72,8 +76,7 @@ def as_array(value: Any, what: str) -> np.ndarray | DeviceTensor:
         array = native(np.asarray(array))
     except ValueError as error:
         raise InvalidArgument(f"{what} is not an array: {error}") from None
-    if array.dtype != dtypes.F64:
-        element(array.dtype, what)
+    stored_type(array.dtype, what)
     return array
 
 
@@ -93,8 +96,29 @@ def tensor(array: Any, device_id: int | None = None) -> Tensor:
     return array if isinstance(array, Tensor) else Tensor(placed)
 
 
-def zeros(shape: int | Sequence[int], dtype: Any = np.float32, device_id: int = 0) -> Tensor:
-    return tensor(np.zeros(shape, dtype), device_id)
+def zeros(shape: Any, dtype: Any = np.float32, device_id: int = 0) -> Any:
+    """Inside a routine or a custom operator, it is a temporary tensor that starts at zero in each run."""
+    kind = stored_type(dtype, "Argument 'dtype'")
+    dims = (*dimensions(shape, "shape"), *kind.shape)
+    if kind in FORMATS:
+        raise InvalidArgument("Argument 'dtype' is the format of a texture. Use compute.texture, or a routine's slot.")
+    if trace := current_trace():
+        return trace.zeros(dims, kind.base)
+    if operator_place():
+        return full(dims, 0, kind.base)
+    return tensor(np.zeros(dims, kind.base), device_id)
+
+
+def is_size(value: Any) -> bool:
+    return isinstance(value, int | np.integer) and bool(0 <= value <= sym.MAX_SIZE)
+
+
+def dimensions(shape: Any, name: str) -> tuple[Any, ...]:
+    """A shape that was given as a tuple or as one dimension."""
+    dims = tuple(shape) if isinstance(shape, tuple | list) else (shape,)
+    if not all(is_size(dim) or isinstance(dim, sym.Sym) for dim in dims):
+        raise InvalidArgument(f"Argument {name!r} is {shape!r}, but must be a whole number or a tuple of them.")
+    return tuple(dim if isinstance(dim, sym.Sym) else int(dim) for dim in dims)
 
 
 def run(session: InferenceSession, feeds: Mapping[str, Any], output_names: Sequence[str] | None = None) -> list[Any]:

@@ -13,12 +13,16 @@ import numpy as np
 from wgrt.compute.snippets import Line
 from wgrt.device.textures import FORMATS
 from wgrt.errors import InvalidArgument
-from wgrt.ir import graph, views
+from wgrt.ir import dtypes, graph, views
+from wgrt.ir import symbolic as sym
+from wgrt.ir.evaluate import evaluate
 from wgrt.ir.graph import Node
 from wgrt.ir.guards import Assumptions
 from wgrt.ir.program import Program
 from wgrt.ir.symbolic import Dim, Shape
 from wgrt.kernels import select
+from wgrt.kernels.elements import scratch
+from wgrt.kernels.scatter import fill
 from wgrt.passes.fuse import fuse
 from wgrt.passes.pipeline import optimise
 from wgrt.plan.data import Dispatch, Need, Stage, Tensor
@@ -63,7 +67,7 @@ class Compiled:
     written: frozenset[str]
     results: tuple[Tensor, ...]
     form: type | None  # of the function's result: a tuple, or one tensor, or nothing
-    weights: dict[int, Node]
+    fixed: dict[int, np.ndarray]  # what the slots of constants hold
     steered: dict[int, int]  # the slot of each dispatch's Steering, if it has one
     lines: tuple[Line, ...]
 
@@ -74,6 +78,19 @@ class Trace:
     launches: list[Launch] = field(default_factory=list)
     lines: dict[Line, None] = field(default_factory=dict)
     lowered: dict[Hashable, Any] = field(default_factory=dict)  # so that a repeated primitive is compiled once
+    uniform_words: int = 0
+
+    def uniform(self, dtype: np.dtype, count: int) -> Uniform:
+        """Uniforms are made before any shader is written, so their words come first, and in order."""
+        words = tuple(sym.size(f"uniform {self.uniform_words + k}") for k in range(count))
+        self.target.sizes.update((word, place) for place, word in enumerate(words, len(self.target.sizes)))
+        self.uniform_words += count
+        return Uniform(dtype, words)
+
+    def zeros(self, shape: Shape, dtype: np.dtype) -> Symbol:
+        symbol = self.symbol(shape, dtype)
+        self.launches += cleared(symbol.node, self.target)
+        return symbol
 
     def symbol(self, shape: Shape, dtype: np.dtype, name: str = "") -> Symbol:
         return Symbol(self, graph.Input(shape, dtype, (), name))
@@ -120,14 +137,15 @@ class Trace:
         dispatches = tuple(_dispatch(launch, slots) for launch in ordered)
         reads = ((k, b.tensor) for k, launch in enumerate(ordered) for b in launch.bindings if not b.writable)
         changed = {binding.tensor for launch in self.launches for binding in launch.bindings if binding.writable}
+        sizes = tuple(x if k > self.uniform_words else 0 for k, x in enumerate(self.target.sizes))
         return Compiled(
-            Stage(tuple(assumptions.guards), tuple(self.target.sizes), tuple(dict.fromkeys(needs)), dispatches, None),
+            Stage(tuple(assumptions.guards), sizes, tuple(dict.fromkeys(needs)), dispatches, None),
             len(tenants),
             {name: slots[symbol.node] for name, symbol in named.items()},
             frozenset(name for name, symbol in named.items() if symbol.node in changed),
             tuple(Tensor(result.dtype, result.shape, slots[result.node]) for result in results),
             None if returned is None else Symbol if isinstance(returned, Symbol) else tuple,
-            {slots[node]: node for node in weights},
+            {slots[node]: evaluate(node) for node in weights},
             {k: slots[node] for k, node in reads if isinstance(node, Steering)},
             tuple(self.lines),
         )
@@ -145,6 +163,12 @@ def tracing(trace: Trace) -> Iterator[None]:
         yield
     finally:
         _current.reset(token)
+
+
+def cleared(tensor: Node, target: Target) -> list[Launch]:
+    """What sets a tensor of any type to zero."""
+    words = scratch("words", (sym.ceildiv(tensor.nbytes, 4),), dtypes.U32)
+    return [fill(words, 0, target).rebound({words: tensor})] if tensor.size != 0 else []
 
 
 def _waves(launches: Sequence[Launch]) -> list[list[Launch]]:

@@ -9,13 +9,12 @@ from wgrt.compute import accesses
 from wgrt.compute.elements import Element
 from wgrt.compute.snippets import CompileError, Snippet
 from wgrt.compute.source import Source
-from wgrt.compute.trace import Steering
+from wgrt.compute.trace import Steering, cleared
 from wgrt.ir import dtypes, graph, views
 from wgrt.ir import symbolic as sym
 from wgrt.ir.graph import Node
 from wgrt.ir.symbolic import Dim, Shape
-from wgrt.kernels.elements import ElementShader, scratch
-from wgrt.kernels.scatter import fill
+from wgrt.kernels.elements import ElementShader
 from wgrt.wgsl import types
 from wgrt.wgsl.block import Block
 from wgrt.wgsl.buffers import Buffer
@@ -181,9 +180,8 @@ def launches(
     result = []
     for name, argument in arguments.items():
         use = definition.uses[name]
-        if argument.new and argument.node.size != 0 and (use.reads or use.atomics or not use.fills or limit):
-            words = scratch("words", (sym.ceildiv(argument.node.nbytes, 4),), dtypes.U32)
-            result.append(fill(words, 0, target).rebound({words: argument.node}))
+        if argument.new and (use.reads or use.atomics or not use.fills or limit):
+            result += cleared(argument.node, target)
     if 0 in grid:
         return result
     if (needed := definition.source.workgroup_bytes) > target.caps.workgroup_bytes:

@@ -18,6 +18,7 @@ from wgrt.plan.sizes import evaluator
 from wgrt.wgsl.shader import fold_groups
 
 T = TypeVar("T")
+Range = tuple[Buffer, int, int]  # its offset and its size
 
 REMEMBERED_SHAPES = 256
 REMEMBERED_GROUPS = 4  # for each dispatch; a cache that stays on the device takes turns among a few buffers
@@ -157,16 +158,22 @@ class BoundStage:
         return work.calls
 
     def _group(self, number: int, buffers: Sequence[Buffer]) -> Any:
-        dispatch, old, page = self.stage.dispatches[number], self._old_groups[number], self._page_bytes
-        key = tuple([buffers[bound.slot] for bound in dispatch.bindings])
+        old = self._old_groups[number]
+        key = tuple([buffers[bound.slot] for bound in self.stage.dispatches[number].bindings])
         if key not in old:
             if len(old) == REMEMBERED_GROUPS:
                 del old[next(iter(old))]
-            ranges = [
-                (b, bound.page * page, min(page, b.size - bound.page * page))
-                for b, bound in zip(key, dispatch.bindings)
-            ]
-            uniform = self._uniform.buffer
-            old[key] = self._bind(self.context.pipelines.layout(dispatch)[0], [(uniform, 0, uniform.size), *ranges])
+            old[key] = self._new_group(number, buffers, (self._uniform.buffer, 0, self._uniform.buffer.size))
         self._groups[number] = old[key]
         return old[key]
+
+    def calls_on(self, sized: Sized, buffers: Sequence[Buffer], uniform: Range) -> list[Call]:
+        """With new bind groups, for a caller that keeps them and writes the uniforms itself."""
+        return [(self._pipelines[k]._internal, self._new_group(k, buffers, uniform), x, y) for k, x, y in sized.active]
+
+    def _new_group(self, number: int, buffers: Sequence[Buffer], uniform: Range) -> Any:
+        dispatch, page, ranges = self.stage.dispatches[number], self._page_bytes, [uniform]
+        for bound in dispatch.bindings:
+            buffer, start = buffers[bound.slot], bound.page * page
+            ranges.append((buffer, start, min(page, buffer.size - start)))
+        return self._bind(self.context.pipelines.layout(dispatch)[0], ranges)

@@ -46,8 +46,8 @@ class _View(Buffer):
         return self
 
 
-def can_write(context: Context, format: str) -> bool:
-    return format != "bgra8unorm" or "bgra8unorm-storage" in context.device.features
+def can_write(texture: DeviceTexture) -> bool:
+    return bool(texture.lease.texture.usage & texture.context.driver.api.TextureUsage.STORAGE_BINDING)
 
 
 class DeviceTexture(DeviceTensor):
@@ -61,7 +61,8 @@ class DeviceTexture(DeviceTensor):
         if len(shape) != 2 or not all(isinstance(dim, int | np.integer) and 1 <= dim <= most for dim in shape):
             raise InvalidArgument(f"A texture's shape is a height and a width from 1 to {most}, not {list(shape)}.")
         shape = tuple(map(int, shape))
-        usage = "COPY_SRC|COPY_DST|TEXTURE_BINDING" + "|STORAGE_BINDING" * can_write(context, format)
+        writable = format != "bgra8unorm" or "bgra8unorm-storage" in context.device.features
+        usage = "COPY_SRC|COPY_DST|TEXTURE_BINDING" + "|STORAGE_BINDING" * writable
         with context.working():
             view: Any = _View(context.device.create_texture(size=(*shape[::-1], 1), format=format, usage=usage))
         return DeviceTexture(context, view, dtype, shape)

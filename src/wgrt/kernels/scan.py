@@ -277,8 +277,8 @@ class _Lines:
         board = scratch("board", ((1 + self.lines * rows) * self.threads * halves,), dtypes.U32)
         shader = ElementShader(self.target, self.kernel.inputs, small=[board])
         shader.atomic("board", board, ("Add", "Store"))
-        holes = {"tiles": tiles, "rows": rows, "halves": halves, "patience": PATIENCE, "code": self.code}
-        holes["word_type"] = types.name(self.kernel.root.dtype)
+        holes: dict[str, Any] = {"tiles": tiles, "rows": rows, "halves": halves, "patience": PATIENCE}
+        holes |= {"code": self.code, "word_type": types.name(self.kernel.root.dtype)}
         chain = self._launch(shader, "scan chain", CHAIN, self.lines * tiles, run=run, **holes)
         return [fill(board, 0, self.target), chain]
 

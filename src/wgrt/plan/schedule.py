@@ -11,6 +11,7 @@ from wgrt.ir.graph import Node
 from wgrt.ir.guards import Assumptions
 from wgrt.ir.kernel import Kernel, flops_of
 from wgrt.ir.program import Program, leaves, map_nested
+from wgrt.ir.sibling import Sibling
 from wgrt.ir.symbolic import Dim
 from wgrt.kernels import select
 from wgrt.plan.data import STATUS_SLOT, Bound, Dispatch, HostStep, Need, Plan, Stage, Tensor
@@ -104,7 +105,9 @@ def _write(kernels: Sequence[Kernel], target: Target) -> Work:
         originals, launches = written[key]
         own = dict(zip(originals, map(_home, tensors)))
         for binding in (binding for launch in launches for binding in launch.bindings if binding.writable):
-            if binding.tensor is not STATUS:  # scratch space
+            if isinstance(binding.tensor, Sibling):
+                own[binding.tensor] = graph.with_args(binding.tensor, [own[binding.tensor.args[0]]])
+            elif binding.tensor is not STATUS:  # scratch space
                 own.setdefault(binding.tensor, graph.Input(binding.tensor.shape, binding.tensor.dtype, (), ""))
         work.append((bundle, [launch.rebound(own) for launch in launches]))
     return work
