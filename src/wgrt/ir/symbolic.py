@@ -64,6 +64,12 @@ def _atom(kind: str, name: str, args: tuple[Dim, ...], low: Dim, high: Dim) -> S
     return Sym({(_atoms.first(key, atom),): 1})
 
 
+def atom_again(kind: str, name: str, args: tuple[Dim, ...], low: Dim, high: Dim) -> Atom:
+    """The atom that had these fields."""
+    ((atom,),) = _atom(kind, name, args, low, high).terms
+    return atom
+
+
 def _key(x: Dim) -> str:
     if isinstance(x, int):
         return str(x)
@@ -415,13 +421,6 @@ def _replace_top(x: Dim, atom: Atom, value: Dim) -> Dim:
 # Substitution and evaluation
 
 _REBUILD = {"div": lambda a, b: a // b, "mod": lambda a, b: a % b, "min": minimum, "max": maximum}
-
-
-def atom_again(kind: str, name: str, args: tuple[Dim, ...]) -> Dim:
-    """The atom that has these fields, or something equal to it."""
-    if kind == "size":
-        return size(name)
-    return index(name, *args) if kind == "index" else _REBUILD[kind](*args)  # type: ignore[operator]
 
 
 def substitute(x: Dim, values: dict[Atom, Dim]) -> Dim:

@@ -4,7 +4,7 @@ Numbers, booleans, null, short strings and lists stand for themselves; a list is
 A record is `{"is": class, field: value, ...}`, and a dictionary is `{"map": [[key, value], ...]}`. What can be shared
 is `{"ref": row}` into one table, whose rows refer only to earlier ones: long strings, records that have an identity,
 and expressions. An expression is `{"sum": [[coefficient, atom, ...], ...]}`, a sum of products, and an atom is
-`{"atom": kind, "name": ..., "args": [...]}`.
+`{"atom": kind, "name": ..., "args": [...], "range": [least, greatest]}`.
 
 Reading makes only the classes that the caller lists, and runs no code from the file.
 """
@@ -71,7 +71,12 @@ class Writer:
         if isinstance(value, sym.Sym):
             return {"sum": [[c, *map(self.write, atoms)] for atoms, c in value.sorted_terms()]}
         if isinstance(value, sym.Atom):
-            return {"atom": value.kind, "name": value.name, "args": self.write(value.args)}
+            return {
+                "atom": value.kind,
+                "name": value.name,
+                "args": self.write(value.args),
+                "range": self.write((value.low, value.high)),
+            }
         if type(value) in self._records:
             return self._record(value)
         return value if isinstance(value, str) else {"other": self._other(value)}
@@ -110,9 +115,9 @@ class Reader:
             case {"map": pairs}:
                 return dict(self.read(pairs))
             case {"sum": terms}:
-                return sum(sym.product(term) for term in self.read(terms))
-            case {"atom": kind, "name": name, "args": args}:
-                return sym.atom_again(kind, name, self.read(args))
+                return sym.from_terms({term[1:]: term[0] for term in self.read(terms)})
+            case {"atom": kind, "name": name, "args": args, "range": ends}:
+                return sym.atom_again(kind, name, self.read(args), *self.read(ends))
         return self._other(value["other"])
 
     def _record(self, value: Mapping[str, Any]) -> Any:

@@ -95,11 +95,13 @@ class Shelf:
         if document["name"] != name or any(self._source.digest(at) != was for at, was in document["files"].items()):
             raise ValueError("it is of another model")
 
+        arrays = archive.read("arrays")
+
         def constant(written: Any) -> graph.Node:
             if "place" in written:
                 return self._source.constant(plain.read(written["place"]))
             dtype, stored, shape = plain.read(written["array"])
-            array = np.frombuffer(archive.read(written["member"]), stored).reshape(shape)
+            array = np.ndarray(shape, stored, arrays, written["offset"])
             node = graph.Constant(shape, dtype, (), array)
             return graph.intern(node) if array.size <= fold.SMALL else node
 
@@ -114,21 +116,21 @@ class Shelf:
             _log.debug("%s is not written: %r", path, error)
 
     def _members(self, value: Any, name: str) -> dict[str, Any]:
-        members: dict[str, Any] = {}
+        arrays = bytearray()
 
         def constant(node: Any) -> Any:
             if not isinstance(node, graph.Node) or not node.constant or node.dtype == dtypes.STRING:
                 raise codec.Unwritable(type(node).__name__)
             if node in self._source.places:
                 return {"place": plain.write(self._source.places[node])}
-            array, member = node.array if isinstance(node, graph.Constant) else evaluate(node), str(len(members))
-            members[member] = array.tobytes()
-            return {"array": plain.write((node.dtype, array.dtype, array.shape)), "member": member}
+            array, offset = node.array if isinstance(node, graph.Constant) else evaluate(node), len(arrays)
+            arrays.extend(array.tobytes() + bytes(-array.nbytes % 8))
+            return {"array": plain.write((node.dtype, array.dtype, array.shape)), "offset": offset}
 
         plain, writer = codec.Writer(constant, _RECORDS), codec.Writer(constant, _RECORDS)
         files = {location: self._source.digest(location) for location in self._source.external}
         document = {"name": name, "files": files, "value": writer.write(value), "table": writer.table}
-        members["entry.json"] = json.dumps(document | {"plain": plain.table}, separators=(",", ":"))
+        members: dict[str, Any] = {"entry.json": json.dumps(document | {"plain": plain.table}), "arrays": arrays}
         if sum(map(len, members.values())) > MAX_ENTRY_BYTES:
             raise codec.Unwritable("it is too large")
         return members

@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import gc
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 from wgrt.frontend.model import Interface, Model, Shapes
 from wgrt.frontend.registry import Operator
 from wgrt.frontend.source import PathOrBytes, Source
+from wgrt.ir import guards
 from wgrt.ir.graph import Node
 from wgrt.plan.data import Plan
 from wgrt.plan.matching import admits
 from wgrt.session import cache
 from wgrt.wgsl.capabilities import Capabilities
+
+MAX_TRIED = 8  # cached plans, for a run that the session's own do not suit
 
 
 @dataclass(frozen=True)
@@ -21,6 +26,18 @@ class Supplied:
     plan: Plan
     weights: dict[int, Node]
     save: Callable[[], None] = lambda: None
+
+
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """Compiling makes millions of objects and few cycles, and looking for those takes a fifth of its time."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
 
 
 class Supply:
@@ -37,6 +54,7 @@ class Supply:
         return Supply(model.source, lambda: model, variant)
 
     @cached_property
+    @_without_collection()
     def model(self) -> Model:
         self.source.check_unchanged()
         return self._read()
@@ -50,6 +68,7 @@ class Supply:
             self._shelf.put("interface", interface)
         return interface
 
+    @_without_collection()
     def plan(self, caps: Capabilities, shapes: Shapes | None, reported: Mapping[str, int]) -> Supplied:
         """For a run with these input shapes and reported numbers, or for the likely runs. See `compile_model`."""
         self.source.check_unchanged()
@@ -59,18 +78,22 @@ class Supply:
             match shelf and shelf.get(other):
                 case (Plan() as plan, dict(weights)) if shapes is None or admits(plan, shapes, reported):
                     return Supplied(plan, weights)
+                case "deferred":
+                    raise guards.NeedsHints
         from wgrt.session.compiler import compile_model
 
-        made = compile_model(self.model, caps, shapes, reported, self._ones)
+        try:
+            made = compile_model(self.model, caps, shapes, reported, self._ones)
+        except guards.NeedsHints:
+            if shelf:
+                shelf.put(name, "deferred")
+            raise
         return Supplied(*made, lambda: shelf.put(name, made)) if shelf else Supplied(*made)
 
     @staticmethod
     def _likeliest(shelf: cache.Shelf, name: str) -> list[str]:
         """A plan suits many shapes besides those that it was compiled for."""
         return sorted(shelf.names(name.partition("-")[0] + "-"), key=name.__ne__)[:MAX_TRIED]
-
-
-MAX_TRIED = 8
 
 
 def open_model(

@@ -17,7 +17,7 @@ from wgrt.ir.graph import Node
 from wgrt.workers import Workers
 
 AHEAD = 6  # weights that are being repacked at one time, which bounds the host's memory
-RELEASE_BYTES = 128 << 20  # of mapped files, between one release of their pages and the next
+ROUND_BYTES = 16 << 20  # after which staging buffers, which are slow to make, and pages of mapped files are freed
 
 
 def upload(
@@ -29,7 +29,8 @@ def upload(
     for node, data in zip(missing, _packed(missing)):
         leases[node] = context.storage.acquire(data.size, exact=True)
         context.transfers.upload(data, leases[node].buffer)
-        if (read := read + data.size) > RELEASE_BYTES:
+        if (read := read + data.size) > ROUND_BYTES:
+            context.transfers.wait()
             source.release_pages()
             read = 0
     context.transfers.wait()
