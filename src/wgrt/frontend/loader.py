@@ -107,8 +107,17 @@ def _tensor(tensor: onnx.TensorProto, source: Source) -> Node:
         ) from None
 
 
+def _initializer(tensor: onnx.TensorProto, source: Source) -> Node:
+    given, dtype = source.overrides.tensors.get(tensor.name), dtype_of(tensor.data_type)
+    if given is not None and (given.dtype, given.shape) != (dtype, tuple(tensor.dims)):
+        raise errors.InvalidArgument(
+            f"Initializer {tensor.name!r} is {dtype} {tensor.dims}, but was given as {given.dtype} {list(given.shape)}."
+        )
+    return _tensor(tensor, source) if given is None else fold.constant(given)
+
+
 def _graph(graph: onnx.GraphProto, source: Source) -> Body:
-    initializers = {tensor.name: _tensor(tensor, source) for tensor in graph.initializer}
+    initializers = {tensor.name: _initializer(tensor, source) for tensor in graph.initializer}
     inputs, outputs = tuple(map(_declared, graph.input)), tuple(map(_declared, graph.output))
     return _body(inputs, outputs, initializers, [_operation(node, source) for node in graph.node])
 

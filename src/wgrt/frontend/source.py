@@ -8,7 +8,7 @@ from __future__ import annotations
 import hashlib
 import mmap
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeAlias
 
@@ -40,8 +40,18 @@ class _Mapped:
     stamp: tuple[int, int, int]
 
 
+@dataclass
+class Overrides:
+    """Weights that the caller gives apart from the model."""
+
+    folder: str = ""  # of the external data, if the model is given as bytes
+    files: dict[str, np.ndarray] = field(default_factory=dict)  # the bytes of external data, by location
+    tensors: dict[str, np.ndarray] = field(default_factory=dict)  # initializers, by name
+
+
 class Source:
-    def __init__(self, path_or_bytes: PathOrBytes = b"") -> None:
+    def __init__(self, path_or_bytes: PathOrBytes = b"", overrides: Overrides | None = None) -> None:
+        self.overrides = overrides or Overrides()
         self.path: Path | None = None
         if isinstance(path_or_bytes, str | os.PathLike):
             self.path = Path(os.path.abspath(path_or_bytes))
@@ -72,18 +82,21 @@ class Source:
         return self._constants[place]
 
     def _bytes(self, location: str, what: str) -> np.ndarray:
+        if location != OWN and location in self.overrides.files:
+            return self.overrides.files[location]
         if location != OWN and location not in self.external:
             self.external[location] = self._map(location, what)
         return self.data if location == OWN else np.frombuffer(self.external[location].data, np.uint8)
 
     def _map(self, location: str, what: str) -> _Mapped:
-        if self.path is None:
+        if self.path is None and not self.overrides.folder:
             raise errors.InvalidArgument(
                 f"{what} is stored in the file {location!r}. Open the model by its path, not as bytes."
             )
         # Judged by name, not by target: the Hugging Face cache is made of symbolic links.
-        path = Path(os.path.normpath(self.path.parent / location))
-        if not path.is_relative_to(self.path.parent):
+        folder = self.path.parent if self.path else Path(self.overrides.folder)
+        path = Path(os.path.normpath(folder / location))
+        if not path.is_relative_to(folder):
             raise errors.InvalidGraph(f"{what} names {location!r}, which is outside the model's folder.")
         if not path.is_file():
             raise errors.NoSuchFile(f"{what} is stored in {path}, which does not exist.")

@@ -13,7 +13,6 @@ import os
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -72,8 +71,10 @@ class Shelf:
     def _path(self, name: str) -> Path:
         return self._folder / f"{self._prefix}-{name}{SUFFIX}"
 
-    def names(self, start: str) -> Iterator[str]:
-        return (path.stem.partition("-")[2] for path in self._folder.glob(self._path(f"{start}*").name))
+    def names(self, start: str) -> list[str]:
+        """Of the entries whose names start so, the one that was used last coming first."""
+        found = _newest_first(self._folder, self._path(f"{start}*").name)
+        return [path.stem.partition("-")[2] for path, _ in found]
 
     def get(self, name: str) -> Any:
         """None if there is no such entry, or no sound one."""
@@ -150,14 +151,18 @@ def _store(path: Path, members: dict[str, Any]) -> None:
     _evict(path.parent)
 
 
-def _evict(place: Path) -> None:
-    """Keep the entries that were used last."""
+def _newest_first(place: Path, pattern: str) -> list[tuple[Path, os.stat_result]]:
     entries = []
-    for path in place.glob(f"*{SUFFIX}"):
-        with suppress(FileNotFoundError):
-            entries.append((path.stat(), path))
+    with suppress(OSError):
+        for path in place.glob(pattern):
+            with suppress(FileNotFoundError):
+                entries.append((path, path.stat()))
+    return sorted(entries, key=lambda entry: -entry[1].st_mtime_ns)
+
+
+def _evict(place: Path) -> None:
     total = 0
-    for count, (status, path) in enumerate(sorted(entries, key=lambda entry: -entry[0].st_mtime_ns), 1):
+    for count, (path, status) in enumerate(_newest_first(place, f"*{SUFFIX}"), 1):
         total += status.st_size
         if total > MAX_BYTES or count > MAX_ENTRIES:
             path.unlink(missing_ok=True)

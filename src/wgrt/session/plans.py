@@ -42,7 +42,7 @@ class Plans:
         self._bodies: WeakKeyDictionary[HostStep, Plans] = WeakKeyDictionary()
         self._memory, self._is_body = Memory(), weights is not None
         self._turn = threading.RLock()  # held for a whole run, which the device is not
-        self._seeds = random.Random()
+        self.seeds = random.Random()
         if weights is None:
             self.prepare()
 
@@ -69,7 +69,7 @@ class Plans:
     def run(self, feeds: Mapping[str, Nested[Array]], wanted: Mapping[int, bool]) -> dict[int, Any]:
         """`feeds` are in the model's order. See `Replay.run` for the rest."""
         reported: dict[str, int] = {}
-        perform = partial(self._perform, self._seeds.getrandbits(31))  # one seed, even if the run starts again
+        perform = partial(self._perform, self.seeds.getrandbits(31))  # one seed, even if the run starts again
         self.context.check()  # first, since a forked child may have inherited the lock from a thread that it lacks
         with self._turn:
             known = iter(self.replays[:])
@@ -101,6 +101,7 @@ class Plans:
             case Repeat(body):
                 if step not in self._bodies:
                     self._bodies[step] = Plans(Supply.of(body), self.context, self._weights)
+                    self._bodies[step].seeds = self.seeds
                 results = loops.repeat(step.task, args, self._bodies[step].run, step.origin)
                 facts = ((type_code(x.dtype), len(x.shape), *x.shape) for x in results)
                 return results, [number for fact in facts for number in fact]

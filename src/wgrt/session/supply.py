@@ -7,10 +7,12 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
+from importlib import import_module
+from typing import Any
 
 from wgrt.frontend.model import Interface, Model, Shapes
 from wgrt.frontend.registry import Operator
-from wgrt.frontend.source import PathOrBytes, Source
+from wgrt.frontend.source import Overrides, PathOrBytes, Source
 from wgrt.ir import guards
 from wgrt.ir.graph import Node
 from wgrt.plan.data import Plan
@@ -48,6 +50,7 @@ class Supply:
         folder = None if variant is None else cache.folder()
         self._shelf = folder and cache.Shelf(folder, source, variant)
         self._ones: set[str] = set()
+        self._ahead: dict[str, Any] = {}
 
     @staticmethod
     def of(model: Model, variant: object = None) -> Supply:
@@ -69,13 +72,23 @@ class Supply:
         return interface
 
     @_without_collection()
+    def read_ahead(self) -> Interface:
+        """Do what needs no device, while that opens: read the plan that was used last, or else the model."""
+        interface, shelf = self.interface, self._shelf
+        if shelf and (names := shelf.names("plan")):
+            self._ahead = {names[0]: shelf.get(names[0])}
+        else:
+            import_module("wgrt.session.compiler")
+        return interface
+
+    @_without_collection()
     def plan(self, caps: Capabilities, shapes: Shapes | None, reported: Mapping[str, int]) -> Supplied:
         """For a run with these input shapes and reported numbers, or for the likely runs. See `compile_model`."""
         self.source.check_unchanged()
-        shelf, device = self._shelf, cache.name_of(caps)
+        shelf, device = self._shelf, f"plan{cache.name_of(caps)}"
         name = device if shapes is None else f"{device}-{cache.name_of(shapes, reported)}"
         for other in [] if not shelf else [name] if shapes is None else self._likeliest(shelf, name):
-            match shelf and shelf.get(other):
+            match self._ahead.pop(other, None) or (shelf and shelf.get(other)):
                 case (Plan() as plan, dict(weights)) if shapes is None or admits(plan, shapes, reported):
                     return Supplied(plan, weights)
                 case "deferred":
@@ -100,9 +113,10 @@ def open_model(
     path_or_bytes: PathOrBytes,
     operators: Mapping[tuple[str, str], Operator] | None = None,
     dimensions: Mapping[str, int] | None = None,
+    overrides: Overrides | None = None,
 ) -> Supply:
     """With the user's own operators, and with numbers for some of the named dimensions of its inputs."""
-    source, own, fixed = Source(path_or_bytes), dict(operators or {}), dict(dimensions or {})
+    source, own, fixed = Source(path_or_bytes, overrides), dict(operators or {}), dict(dimensions or {})
 
     def read() -> Model:
         from wgrt.frontend import loader, support
@@ -111,4 +125,5 @@ def open_model(
         support.check(model)
         return model
 
-    return Supply(source, read, None if own else sorted(fixed.items()))
+    unhashed = own or source.overrides.files or source.overrides.tensors
+    return Supply(source, read, None if unhashed else sorted(fixed.items()))
