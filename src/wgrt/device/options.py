@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import os
+import sys
 from dataclasses import dataclass, field, fields
 from typing import Any
 
-from wgrt.errors import InvalidArgument
+from wgrt.errors import DeviceError, InvalidArgument
 
 _POLICIES = ("none", "lazy", "exact", "bucket")
 
@@ -47,10 +48,18 @@ class DeviceOptions:
 
     @staticmethod
     def resolve(given: dict[str, Any]) -> DeviceOptions:
-        """The options that were given, then those in the environment, such as WGRT_DRIVER, then the defaults."""
+        """The options that were given, then Ray's choice of GPU, then variables such as WGRT_DRIVER."""
         names = (option.name for option in fields(DeviceOptions) if option.name != "device")
-        environment = {name: value for name in names if (value := os.environ.get(f"WGRT_{name.upper()}"))}
-        chosen = environment | given
-        return DeviceOptions(
-            **chosen | {"adapter_index": whole_number("adapter_index", chosen.get("adapter_index", 0))}
-        )
+        chosen: dict[str, Any] = {name: value for name in names if (value := os.environ.get(f"WGRT_{name.upper()}"))}
+        chosen |= given if "adapter_index" in given else _from_ray() | given
+        chosen["adapter_index"] = whole_number("adapter_index", chosen.get("adapter_index", 0))
+        return DeviceOptions(**chosen)
+
+
+def _from_ray() -> dict[str, Any]:
+    """Ray tells a worker which GPU is its own through CUDA's variable, which WebGPU does not read."""
+    ray = sys.modules.get("ray")
+    gpus = ray.get_gpu_ids() if ray and hasattr(ray, "get_gpu_ids") and ray.is_initialized() else []
+    if gpus and not str(gpus[0]).isdecimal():
+        raise DeviceError(f"Ray gave this worker the GPU {gpus[0]!r}. List GPUs by number in CUDA_VISIBLE_DEVICES.")
+    return {"adapter_index": gpus[0]} if gpus else {}

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from wgrt.errors import InvalidArgument
+from wgrt.ir import dtypes
 from wgrt.session.feeds import Signature
 from wgrt.session.values import OrtValue, as_dtype, on_device
 
@@ -17,8 +18,12 @@ from wgrt.session.values import OrtValue, as_dtype, on_device
 def _at_address(device_type: str, element_type: Any, shape: Sequence[int], address: int) -> OrtValue:
     if on_device(device_type):
         raise InvalidArgument("A WebGPU buffer has no address. Bind an OrtValue instead.")
-    dtype = as_dtype(element_type)
-    memory = (ctypes.c_byte * (math.prod(shape) * dtype.itemsize)).from_address(address)
+    dtype, size = as_dtype(element_type), math.prod(shape)
+    if dtype.hasobject or dtypes.bits(dtype) < 8:
+        raise InvalidArgument(f"A tensor of {dtype} cannot be bound by its address. Bind an array or an OrtValue.")
+    if min(shape, default=0) < 0 or (address <= 0 and size):
+        raise InvalidArgument(f"There can be no tensor of shape {list(shape)} at the address {address}.")
+    memory = (ctypes.c_byte * (size * dtype.itemsize)).from_address(address)
     return OrtValue(np.frombuffer(memoryview(memory), dtype).reshape(shape))
 
 
@@ -65,6 +70,8 @@ class IOBinding:
 
     def get_outputs(self) -> list[OrtValue]:
         return list(self._results)
+
+    get_outputs_as_ortvaluevector = get_outputs
 
     def copy_outputs_to_cpu(self) -> list[np.ndarray]:
         return [np.array(value) for value in self._results]

@@ -3,25 +3,31 @@
 from __future__ import annotations
 
 import json
+import logging
 import os
 import threading
 import time
+import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from wgrt.device.timing import Timed, collecting
+from wgrt.errors import InvalidArgument
 from wgrt.frontend.tensors import type_name
 from wgrt.ir import dtypes
 from wgrt.ir import symbolic as sym
 from wgrt.plan.data import Tensor
+from wgrt.session.providers import WEBGPU
 
 GPU_TRACK = 0  # the `tid` of kernels in a trace
+MAX_RECORDS = 1_000_000  # of kernels, and of spans; a server that is left profiling must not fill its memory
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,7 +95,14 @@ class Profile:
                 yield self
             finally:
                 _profiles.reset(token)
-                self._timings += timings
+                self._add(self._timings, timings)
+
+    @staticmethod
+    def _add(records: list[Any], new: Sequence[Any]) -> None:
+        room = MAX_RECORDS - len(records)
+        if 0 < room <= len(new):
+            logging.getLogger("wgrt").warning("wgrt: the profile is full, with %d records.", MAX_RECORDS)
+        records += new[: max(room, 0)]
 
     @property
     def kernels(self) -> list[KernelRun]:
@@ -106,6 +119,42 @@ class Profile:
         Path(path).write_text("[\n" + ",\n".join(map(json.dumps, self.trace())) + "\n]\n")
 
 
+class Trace:
+    """The profile of a session with `enable_profiling`. It is written when it is ended or dropped, or at exit."""
+
+    def __init__(self, prefix: str) -> None:
+        self.profile, self._name = Profile(), _new_file(prefix)
+        self._write = weakref.finalize(self, _save_in, os.getpid(), self.profile, os.path.abspath(self._name))
+
+    def is_open(self) -> bool:
+        return self._write.alive
+
+    def end(self) -> str:
+        """The file's name the first time, and "" after that."""
+        name = self._name if self.is_open() else ""
+        self._write()
+        return name
+
+
+def _new_file(prefix: str) -> str:
+    """Named by the millisecond, as in ONNX Runtime, and by a later one if another session has taken that."""
+    moment = datetime.now()
+    while True:
+        name = f"{prefix}_{moment:%Y-%m-%d_%H-%M-%S}_{moment.microsecond // 1000:03}.json"
+        try:
+            Path(name).touch(exist_ok=False)
+            return name
+        except FileExistsError:
+            moment += timedelta(milliseconds=1)
+        except OSError as error:
+            raise InvalidArgument(f"The profile cannot be written to {name}: {error.strerror}.") from None
+
+
+def _save_in(process: int, recorded: Profile, path: str) -> None:
+    if process == os.getpid():  # and not in a forked child
+        recorded.save(path)
+
+
 _profiles: ContextVar[tuple[Profile, ...]] = ContextVar("profiles", default=())
 _NOTHING = nullcontext()
 
@@ -115,20 +164,22 @@ def profile() -> AbstractContextManager[Profile]:
     return Profile().recording()
 
 
-def span(name: str) -> AbstractContextManager[None]:
-    """Note the time that the block takes in the profiles that are recording, if any is."""
-    return _span(name) if _profiles.get() else _NOTHING
+def span(name: str, trace: Trace | None) -> AbstractContextManager[None]:
+    """Record the block in a session's trace, and note the time that it takes in every profile that is recording."""
+    own = trace.profile if trace and trace.is_open() else None
+    return _span(name, own) if own or _profiles.get() else _NOTHING
 
 
 @contextmanager
-def _span(name: str) -> Iterator[None]:
-    start = time.perf_counter()
-    try:
-        yield
-    finally:
-        seconds = time.perf_counter() - start
-        for recording in _profiles.get():
-            recording.spans.append(Span(name, start - recording._origin, seconds, threading.get_native_id()))
+def _span(name: str, own: Profile | None) -> Iterator[None]:
+    with own.recording() if own else _NOTHING:
+        start = time.perf_counter()
+        try:
+            yield
+        finally:
+            seconds = time.perf_counter() - start
+            for each in _profiles.get():
+                each._add(each.spans, [Span(name, start - each._origin, seconds, threading.get_native_id())])
 
 
 def _kernel_run(timed: Timed, origin: float) -> KernelRun:
@@ -151,7 +202,7 @@ def _event(category: str, name: str, when: Span | KernelRun, track: int, argumen
 def _arguments(kernel: KernelRun) -> dict[str, Any]:
     return {
         "op_name": "+".join(dict.fromkeys(node.partition(" ")[0] for node in kernel.nodes)) or kernel.name,
-        "provider": "WebGpuExecutionProvider",
+        "provider": WEBGPU,
         "nodes": list(kernel.nodes),
         "input_type_shape": list(map(_type_shape, kernel.inputs)),
         "output_type_shape": list(map(_type_shape, kernel.outputs)),
