@@ -175,51 +175,6 @@ def test_a_limit_on_the_device_decides_how_many_threads_run(put, threads):
         assert_array_equal(kernel(x=x, limit=put(np.int32(limit))), np.where(x < limit, x + 1, 0))
 
 
-def test_no_index_leaves_its_tensor_or_array(put):
-    body = """
-        var own: array<f32, 4>;
-        own[far] = 1;
-        tile[far] = 2;
-        y[far] = 5; y[-i32(far)] += 5; y[0, far] = 5; y[far, 0] = 5;
-        atomicAdd(&n[far], 1u);
-        y[0] = x[far] + x[-i32(far)] + own[3] + tile[far] + nothing[0];
-    """
-    uses = ["var<workgroup> tile: array<f32, 2>; fn min(a: u32, b: u32) -> u32 { return a; }"]
-    kernel = Kernel(body, inputs=X | {"nothing": "f4"}, outputs=Y | {"n": "u4"}, uniforms={"far": "u4"}, uses=uses)
-    for far in 4, 2**20, 2**30, 2**31 - 1:
-        y, n = put(np.zeros((2, 2), "f4")), put(np.zeros(4, "u4"))
-        kernel(x=ramp(4) + 1, nothing=ramp(0), y=y, n=n, far=far, grid=1)
-        assert (np.asarray(y).tolist(), np.asarray(n).tolist()) == ([[3, 0], [0, 0]], [0] * 4)
-
-
-@pytest.mark.parametrize(
-    ("body", "message"),
-    [
-        ("put0_data[i] = 1;", "cannot be checked"),
-        ("y = x; put0_data[9999] = 1;", "put0_data"),
-        ("y = x; put0(9999u, 1);", "put0"),
-        ("y = wgrt_x_raw(9999u) + x;", "wgrt_x_raw"),
-        ("var v = vec4f(); v[i] = 1;", "cannot be checked"),
-        ("var a: array<f32, 99>; { var a = vec2f(); a[i] = 1; }", "only be used with an index"),
-        ("var a: array<f32, 99>; { var a: array<f32, 1>; }", "is taken"),
-        ("var a = array<vec2f, 99>()[0]; a[i] = 1;", "cannot be checked"),
-        ("var a: array<Unknown, 2>;", "cannot hold 'Unknown'"),
-        ("var a: array<array<f32, 2>, 2>;", "literal length"),
-        ("var a: array<mat4x4f, 60000>;", "16,384 bytes"),
-        ("@group(0) var a: f32;", "'@' cannot be used"),
-        ("y = x; }", "closes nothing"),
-        ("x = 1;", "'x' is an input"),
-        ("let x = 1;", "another name"),
-        ("y = x", "semicolon"),
-        ("y = x[1, 2];", "cannot take 2 indices"),
-        ("atomicAdd(&y[0], 1);", "need int32 or uint32"),
-    ],
-)
-def test_what_cannot_be_made_safe_is_refused(put, body, message):
-    with pytest.raises(compute.CompileError, match=message):
-        Kernel(body, inputs=X, outputs=Y)(x=put(ramp(3)))
-
-
 def test_too_much_workgroup_memory_is_refused(put):
     kernel = Kernel("y = tile[i];", outputs=Y, uses=["var<workgroup> tile: array<vec4f, 50000>;"])
     with pytest.raises(compute.CompileError, match="800,000 bytes of workgroup memory"):

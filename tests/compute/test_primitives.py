@@ -6,7 +6,7 @@ from helpers import assert_close
 
 import wgrt
 from wgrt import compute
-from wgrt.kernels import radix, scan
+from wgrt.kernels import radix, scan_chain
 
 AFFINE = np.dtype([("scale", "u4"), ("shift", "u4")])
 COMPOSE = compute.Operation("T(a.scale * b.scale, a.shift * b.scale + b.shift)", identity=(1, 0))
@@ -71,41 +71,45 @@ def test_scan(put):
 def chained(put, x, **options):
     """A scan by a routine of its own, which sees what a test has patched."""
     routine = compute.Routine(lambda x: compute.scan(x, **options), {"x": compute.Slot(x.dtype, "rows", "length")})
-    with wgrt.profile() as profile:
-        result = np.asarray(routine.bind(x=put(x)).run())
-    assert profile.kernels[-1].name == "scan chain"
-    return result
+    bound = routine.bind(x=put(x))
+    _, player, sized = bound._ready
+    assert player.compiled.stage.dispatches[sized.active[-1][0]].name == "scan chain"
+    return np.asarray(bound.run())
 
 
 @pytest.fixture
 def short_chains(monkeypatch):
-    """Tiles of 256 elements, so a row of the board holds 65,280."""
-    monkeypatch.setattr(scan, "CHAINED", 1)
-    monkeypatch.setattr(scan, "CHAIN_BYTES", 1)
+    """Stretches of 1,024 elements, so a row of the board holds 261,120."""
+    monkeypatch.setattr(scan_chain, "SHORTEST", 1)
+    monkeypatch.setattr(scan_chain, "RUN", 1)
 
 
-def test_a_scan_too_long_for_the_cache(put_once):
-    x = bits("u4", 1, scan.CHAINED + 1)
-    same(chained(put_once, x), x.cumsum(-1, "u4"))
+def test_a_scan_too_long_for_the_cache(put):
+    x = bits("u4", 1, scan_chain.SHORTEST + 1)
+    same(chained(put, x), x.cumsum(-1, "u4"))
+    x = bits("u4", 2, scan_chain.SHORTEST + 1)  # the second line does not start at a whole vector
+    same(compute.scan(put(x)), x.cumsum(-1, "u4"))
 
 
 @pytest.mark.usefixtures("short_chains")
 def test_a_chain_around_the_rows_of_its_board(put_once):
-    for shape in (1, 65_279), (1, 65_280), (3, 65_281), (2, 140_000):
+    for shape in (1, 261_119), (1, 261_120), (1, 261_121), (3, 261_124), (2, 530_000):
         x = bits("u4", *shape)
         same(chained(put_once, x), x.cumsum(-1, "u4"))
-    x = (bits("u8", 2, 66_000) | 1).view(AFFINE)
-    same(chained(put_once, x, op=COMPOSE), composed(x)[:, 1:])
+    same(chained(put_once, x, exclusive=True), x.cumsum(-1, "u4") - x)
+    x = np.where(x % 3000 == 0, x, 0)
+    latest = np.take_along_axis(x, np.maximum.accumulate((x != 0) * np.arange(x.shape[1]), 1), 1)
+    same(chained(put_once, x, op=compute.Operation("select(a, b, b != 0)", identity=0)), latest)
 
 
 @pytest.mark.usefixtures("short_chains")
 def test_a_chain_gives_the_same_bits_if_no_workgroup_before_it_has_run(put_once, monkeypatch):
-    x = np.random.default_rng(0).standard_normal((2, 66_000), "f4")
+    x = np.random.default_rng(0).standard_normal((2, 270_000), "f4")
     in_order = chained(put_once, x)
     np.testing.assert_allclose(in_order, x.cumsum(-1, "f8"), atol=1e-3)
-    backwards = scan.CHAIN.replace("let own = ticket", "let own = {{ size(tiles - 1) }} - ticket")
-    assert backwards != scan.CHAIN
-    monkeypatch.setattr(scan, "CHAIN", backwards)
+    backwards = scan_chain.CHAIN.replace("let own = ticket", "let own = {{ size(stretches - 1) }} - ticket")
+    assert backwards != scan_chain.CHAIN
+    monkeypatch.setattr(scan_chain, "CHAIN", backwards)
     same(chained(put_once, x), in_order)
 
 

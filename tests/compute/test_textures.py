@@ -32,7 +32,7 @@ def test_kernels_read_and_write_each_format(texture, both_drivers, format):
     transpose = Kernel("y = x[position[1], position[0]];", inputs={"x": format}, outputs={"y": format})
     call = partial(transpose, x=texture(PIXELS[format], format), y=texture((7, 6), format))
     if format == "bgra8unorm" and "bgra8unorm-storage" not in context_of(both_drivers).device.features:
-        with pytest.raises(wgrt.InvalidArgument, match="cannot write the format of 'y'"):
+        with pytest.raises(wgrt.InvalidArgument, match="Texture 'y' cannot be written"):
             call()
         return
     got = np.asarray(call())

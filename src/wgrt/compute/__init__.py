@@ -5,7 +5,7 @@ from wgrt.compute.operations import Operation, Order
 from wgrt.compute.primitives import argsort, compact, histogram, merge, reduce, scan, sort, sort_by_key
 from wgrt.compute.routines import Binding, Routine, Slot, routine
 from wgrt.compute.snippets import CompileError, Snippet
-from wgrt.compute.tensors import Tensor, run, tensor, wait, zeros
+from wgrt.compute.tensors import Tensor, open_device, run, tensor, wait, zeros
 from wgrt.compute.textures import Display, Texture, texture
 from wgrt.session.state import State
 
@@ -26,6 +26,7 @@ __all__ = [
     "compact",
     "histogram",
     "merge",
+    "open_device",
     "reduce",
     "routine",
     "run",

@@ -34,8 +34,9 @@ class Direct:
         self._slots = [player.compiled.named[name] for name in tensors]
         self.nbytes = sum(x.nbytes for x in tensors.values()) + sum(nbytes for _, nbytes in sized.needs)
         small = self.nbytes <= MAX_WAITING_BYTES and len(sized.uniform) <= MAX_UNIFORM
+        pooled = player.context.options.storage_pool != "none"
         # Other libraries may be looking at a texture, and a bind group that is remembered would keep it alive.
-        self._waits = small and not any(x.dtype in FORMATS for x in tensors.values())
+        self._waits = small and pooled and not any(x.dtype in FORMATS for x in tensors.values())
         self._queue = _queue_of(player.context)
 
     def __call__(self, tensors: Sequence[DeviceTensor], uniforms: bytes = b"") -> Any:
@@ -86,7 +87,10 @@ def signature(arguments: Mapping[str, Any], uniforms: Mapping[str, Any]) -> tupl
 
 
 class _Queue:
-    """The calls that wait. Each has its uniforms at a place of its own in one buffer, which is written once."""
+    """The calls that wait. Each has its uniforms at a place of its own in one buffer, which is written once.
+
+    They hold no lease: a buffer can be destroyed or filled from the host only by a use that submits them first.
+    """
 
     def __init__(self, context: Context) -> None:
         self._context = context
@@ -97,7 +101,6 @@ class _Queue:
         self._bound: dict[tuple[Hashable, int], tuple[int, list[Call]]] = {}
         self._repeats: dict[Hashable, int] = {}
         self._calls: list[Call] = []
-        self._leases: list[Mapping[int, Lease]] = []
         self._nbytes = 0
 
     def add(self, direct: Direct, leases: Mapping[int, Lease], uniform: bytes) -> None:
@@ -106,7 +109,6 @@ class _Queue:
         place, calls = self._bound.get((key, repeat)) or self._bind((key, repeat), direct, leases, len(uniform))
         self._bytes[place : place + len(uniform)] = uniform
         self._context.deferred = self._submit
-        self._leases.append(leases)
         self._calls += calls
         self._nbytes += direct.nbytes
         if len(self._calls) >= MAX_WAITING or self._nbytes > MAX_WAITING_BYTES or self._is_full():
@@ -131,7 +133,7 @@ class _Queue:
             recorder.compute_pass(self._calls)
             recorder.flush()
         finally:
-            self._calls, self._leases, self._repeats, self._nbytes = [], [], {}, 0
+            self._calls, self._repeats, self._nbytes = [], {}, 0
             if self._is_full():
                 self._bound, self._used = {}, 0
 

@@ -19,6 +19,7 @@ from wgrt.ir.scan import Code
 from wgrt.wgsl import types
 
 WORD_TYPES = (dtypes.F32, dtypes.I32, dtypes.U32)
+PREFIX = "user_"  # in a shader, of every name that the user chose
 _SCALARS = ("f32", "i32", "u32")
 
 
@@ -42,6 +43,11 @@ class Element:
 
     def build(self, words: Sequence[str]) -> str:
         return re.sub(r"\bw(\d+)\b", lambda found: words[int(found[1])], self.built)
+
+    def words_of(self, path: Sequence[str]) -> list[int]:
+        """Which words hold a member, or a member of that, and so on."""
+        member = "".join(f".{PREFIX}{name}" for name in path)
+        return [k for k, word in enumerate(self.words) if not path or re.search(rf"\(value{member}[.)]", word)]
 
     def code(self, text: str) -> Code:
         return Code(self.type, self.nbytes, self.built, self.words, text)
@@ -127,8 +133,8 @@ def _struct(dtype: np.dtype) -> Element:
             raise TypeError(f"field {name!r} must be named like a variable, made of f32, i32 or u32, and word-aligned")
         own = range(offset // 4, offset // 4 + len(field.words))
         for k, word in zip(own, field.words):
-            words[k] = "bitcast<u32>({})".format(re.sub(r"(?<![\w.])value\b", f"value.{name}", word))
-        members.append(f"{name}: {field.type}")
+            words[k] = "bitcast<u32>({})".format(re.sub(r"(?<![\w.])value\b", f"value.{PREFIX}{name}", word))
+        members.append(f"{PREFIX}{name}: {field.type}")
         parts.append(field.build([f"bitcast<{types.name(field.storage)}>(w{k})" for k in own]))
         declarations += field.declarations
         nbytes, alignment = nbytes + -nbytes % field.alignment + field.nbytes, max(alignment, field.alignment)

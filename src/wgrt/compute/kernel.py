@@ -27,7 +27,7 @@ from wgrt.session.feeds import no_such
 from wgrt.session.state import operator_place
 from wgrt.session.values import OrtValue
 
-_NAME = re.compile(r"(?!wgrt_|user_|sizes$|limit$)[A-Za-z]\w*", re.ASCII)
+_NAME = re.compile(r"[A-Za-z]\w*", re.ASCII)
 _COUNTS = (dtypes.I32, dtypes.U32)
 
 
@@ -47,7 +47,7 @@ class Kernel:
     ) -> None:
         self._names = [*(inputs or {}), *outputs, *(uniforms or {})]
         for own in self._names:
-            if not _NAME.fullmatch(own) or own in writer.GIVEN or self._names.count(own) > 1:
+            if not _NAME.fullmatch(own) or own in ("grid", "limit") or self._names.count(own) > 1:
                 raise InvalidArgument(f"A parameter cannot be named {own!r}: the name is taken, or is not one.")
         if not outputs or not is_size(threads) or threads == 0 or not _NAME.fullmatch(name):
             raise InvalidArgument("A kernel needs some 'outputs', a positive number of 'threads', and a plain 'name'.")
@@ -178,7 +178,7 @@ class Kernel:
             flat = graph.Input((sym.product(shapes[name]) * len(kind.words),), kind.storage, (), name)
             symbols[name], views[name] = symbol, Argument(flat, shapes[name], new)
         tensors = {views[name].node: symbol.node for name, symbol in symbols.items()}
-        trace.lines.update(dict.fromkeys(self._definition.source.lines))
+        trace.lines.update(dict.fromkeys(self._definition.tokens.lines))
         limit = None
         if "limit" in arguments:
             given = arguments["limit"]

@@ -5,28 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from wgrt.compute.elements import Element
+from wgrt.compute.elements import PREFIX, Element
+from wgrt.compute.language import types
+from wgrt.compute.language.expressions import Meaning
+from wgrt.compute.language.source import Source
 from wgrt.compute.snippets import Line, Snippet
-from wgrt.compute.source import Source
 from wgrt.ir.scan import Code
-
-# What the templates of scan and merge declare.
-_TEMPLATES = (
-    "tile",
-    "sums",
-    "scan_tile",
-    "told",
-    "board_store",
-    "board_add",
-    "last_missing",
-    "pin",
-    "combine",
-    "neutral",
-    "precedes",
-    "place_at",
-    "merged",
-)
-_ACCESSORS = tuple(name + suffix for name in ("load", "store", "total", "key_at") for suffix in ("", "_word"))
 
 
 class _Function:
@@ -37,16 +21,12 @@ class _Function:
         return [line for snippet in self._body.closure() for line in snippet.lines()]
 
     def _text(self, name: str, result: str, kind: Element) -> str:
-        source = Source(self._body, ("a", "b", "T"), hidden=(*_TEMPLATES, *_ACCESSORS))
-        if source.workgroup_bytes:
-            raise source.error(0, "An operation or an order cannot use workgroup memory.")
-        tokens = source.tokens[source.start :]
-        if not tokens:
-            raise source.lines[-1].error("An operation or an order cannot be empty.")
-        if all(token.text != "return" for token in tokens):
-            tokens[0].space, tokens[-1].after = "return ", ";"
-        declarations, body = source.finish([], {"T": kind})
-        return f"{declarations}\nfn {name}(a: T, b: T) -> {result} {{\n{body}}}"
+        operand = Meaning(types.of_element(kind))
+        source = Source(self._body, {"a": operand, "b": operand}, aliases={"T": kind})
+        if source.workgroup:
+            raise source.tokens.error(0, "An operation or an order cannot use workgroup memory.")
+        head = f"fn {name}({PREFIX}a: {kind.type}, {PREFIX}b: {kind.type}) -> {result}"
+        return f"{source.declarations([])}\n{head} {{\n{source.body()}}}"
 
 
 class Operation(_Function):
@@ -58,7 +38,9 @@ class Operation(_Function):
 
     def code(self, kind: Element) -> Code:
         neutral = kind.constant(kind.array(self.identity, "Argument 'identity'"))
-        return kind.code(f"{self._text('combine', 'T', kind)}\nfn neutral() -> T {{ return {neutral}; }}")
+        return kind.code(
+            f"{self._text('combine', kind.type, kind)}\nfn neutral() -> {kind.type} {{ return {neutral}; }}"
+        )
 
 
 class Order(_Function):

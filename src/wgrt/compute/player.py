@@ -14,11 +14,12 @@ from wgrt.compute.textures import Texture
 from wgrt.compute.trace import Compiled
 from wgrt.device import timing
 from wgrt.device.context import Context, DeviceTensor
+from wgrt.device.pipelines import ShaderRefused
 from wgrt.device.pool import Lease
 from wgrt.device.recorder import Call
 from wgrt.device.stage import BoundStage, Sized
 from wgrt.device.textures import FORMATS, DeviceTexture, can_write
-from wgrt.errors import DeviceError, InvalidArgument
+from wgrt.errors import InvalidArgument
 
 
 def wrapped(array: DeviceTensor) -> Tensor:
@@ -51,8 +52,8 @@ class Player:
         try:
             with self.context.working():
                 sized = self.stage.sized(sizes)
-        except DeviceError as error:
-            raise blame(str(error), self.compiled.lines) or error from None
+        except ShaderRefused as error:
+            raise blame(str(error), self.compiled.lines) if self.compiled.lines else error from None
         assert sized is not None
         return sized
 
@@ -60,7 +61,7 @@ class Player:
         owners: dict[Lease, str] = {}
         for name, tensor in tensors.items():
             if name in self.compiled.written and isinstance(tensor, DeviceTexture) and not can_write(tensor):
-                raise InvalidArgument(f"This device cannot write the format of {name!r}. Use rgba8unorm.")
+                raise InvalidArgument(f"Texture {name!r} cannot be written. Use rgba8unorm, with storage usage.")
             other = owners.setdefault(tensor.lease, name)
             if other != name and self.compiled.written & {name, other}:
                 raise InvalidArgument(f"Arguments {other!r} and {name!r} are the same tensor, and one is written.")

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from wgrt.compute.elements import element
+from wgrt.compute.elements import PREFIX, element
 from wgrt.errors import InvalidArgument
 
 
@@ -85,11 +85,12 @@ class Snippet:
         return [*{(snippet.code, *snippet.types): snippet for snippet in used}.values(), self]
 
 
-def blame(message: str, lines: Iterable[Line]) -> CompileError | None:
-    """A driver's complaint as an error at the user's line, if it shows one."""
+def blame(message: str, lines: Iterable[Line]) -> CompileError:
+    """A driver's complaint about a user's shader, as an error at the user's line if it shows one."""
     by_marker = {line.marker: line for line in lines}
     # naga may show a whole function, and underlines the causes of a fault before the fault.
     underlined = re.findall(r"(// [\w.]*:\d+)\n[ │]*[\^-]", message)
     line = next((by_marker[marker] for marker in reversed(underlined) if marker in by_marker), None)
+    message = re.sub(rf"\b{PREFIX}", "", message)
     complaints = re.findall(r"(?:\berror: |^ += (?!note))(.+)", message, re.MULTILINE) or [message]
-    return line.error(re.sub(r"\buser_", "", complaints[-1])) if line else None
+    return line.error(complaints[-1]) if line else CompileError(message)

@@ -15,6 +15,7 @@ from wgrt.errors import InvalidArgument
 from wgrt.frontend.value import full
 from wgrt.ir import symbolic as sym
 from wgrt.session.inference import InferenceSession
+from wgrt.session.options import WEBGPU, device_choice
 from wgrt.session.state import operator_place
 from wgrt.session.values import OrtValue, native
 
@@ -56,6 +57,13 @@ def device(device_id: int = 0) -> Context:
     """It stays open, since a program that passes only NumPy arrays holds nothing else that would keep it so."""
     found = _held[device_id] = context(device_id)
     return found
+
+
+def open_device(device_id: int = 0, **options: Any) -> Any:
+    """Open a device with the options that a session takes, and give its GPUDevice."""
+    device_id, given = device_choice([(WEBGPU, {"device_id": device_id, **options})], None)
+    _held[device_id] = context(device_id, given)
+    return _held[device_id].device
 
 
 def device_of(arguments: Mapping[str, Any]) -> Context | None:

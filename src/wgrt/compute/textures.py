@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from wgrt.compute.tensors import Tensor, device
-from wgrt.device.textures import DTYPES, FORMATS, Blit, DeviceTexture
+from wgrt.device.textures import DTYPES, FORMATS, Blit, DeviceTexture, surface_of
 from wgrt.errors import InvalidArgument
 from wgrt.session.feeds import no_such
 
@@ -69,7 +69,12 @@ class Texture(Tensor):
 
 
 def texture(pixels: Any, format: str = "rgba8unorm", device_id: int = 0) -> Texture:
-    """A copy of an array of pixels; or, given a tuple of the height and the width, a texture of zeros."""
+    """A copy of an array of pixels; or, given a tuple of the height and the width, a texture of zeros.
+
+    A GPUTexture of the same device, such as one of pygfx, is used as it is.
+    """
+    if hasattr(pixels, "create_view"):
+        return Texture(DeviceTexture.around(device(device_id), pixels))
     if format not in DTYPES:
         raise no_such("format", format, DTYPES)
     blank = isinstance(pixels, tuple)
@@ -86,9 +91,9 @@ class Display:
         if not hasattr(canvas, "get_context"):
             raise InvalidArgument(f"Argument 'canvas' is a {type(canvas).__name__}, not a canvas of rendercanvas.")
         self._context = device(device_id)
-        shared = self._context.driver.name == "wgpu"  # rendercanvas takes no other driver's device
-        self._surface = canvas.get_context("wgpu" if shared else "bitmap")
-        self._blit = Blit(self._context, self._surface) if shared else None
+        surface = surface_of(canvas, self._context)
+        self._blit = Blit(self._context, surface) if surface else None
+        self._bitmaps: Any = None if surface else canvas.get_context("bitmap")
 
     def show(self, picture: Texture) -> None:
         """Stretch a texture over the canvas. Call this in the canvas's draw function."""
@@ -97,4 +102,4 @@ class Display:
         if self._blit:
             self._blit(picture._array)
         else:
-            self._surface.set_bitmap(picture._bytes())
+            self._bitmaps.set_bitmap(picture._bytes())

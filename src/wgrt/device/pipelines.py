@@ -17,6 +17,10 @@ from wgrt.workers import Workers
 CAPACITY = 2048
 
 
+class ShaderRefused(DeviceError):
+    """The driver could not compile a shader."""
+
+
 def _kind(writable: bool, texture: str) -> dict[str, Any]:
     if not texture:
         return {"buffer": {"type": "storage" if writable else "read-only-storage"}}
@@ -69,4 +73,5 @@ class Pipelines:
                 layout=layout, compute={"module": module, "entry_point": "main"}
             )
         except self._driver.api.GPUError as error:
-            raise DeviceError(f"The driver refused the shader for {', '.join(dispatch.origins[:3])}: {error}") from None
+            origins = ", ".join(dispatch.origins[:3])
+            raise ShaderRefused(f"The driver refused the shader for {origins}: {error}") from None

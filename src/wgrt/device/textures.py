@@ -67,6 +67,21 @@ class DeviceTexture(DeviceTensor):
             view: Any = _View(context.device.create_texture(size=(*shape[::-1], 1), format=format, usage=usage))
         return DeviceTexture(context, view, dtype, shape)
 
+    @staticmethod
+    def around(context: Context, texture: Any) -> DeviceTexture:
+        """A GPUTexture that another library made."""
+        if texture._device is not context.device:
+            raise InvalidArgument("The texture is of another device. Give that one to compute.open_device first.")
+        if texture.format not in DTYPES or (texture.dimension, texture.size[2], texture.mip_level_count) != (
+            "2d",
+            1,
+            1,
+        ):
+            raise InvalidArgument(f"The texture must be 2D, of one layer and one level, and {' or '.join(DTYPES)}.")
+        with context.working():
+            view: Any = _View(texture)
+        return DeviceTexture(context, view, DTYPES[texture.format], (texture.height, texture.width))
+
     def _region(self) -> tuple[dict[str, Any], dict[str, int], tuple[int, ...]]:
         layout = {"offset": 0, "bytes_per_row": self.shape[1] * self.dtype.itemsize}
         return {"texture": self.lease.texture, "mip_level": 0, "origin": (0, 0, 0)}, layout, (*self.shape[::-1], 1)
@@ -84,8 +99,31 @@ class DeviceTexture(DeviceTensor):
         return np.frombuffer(data, self.dtype).reshape(self.shape).copy()
 
 
+def surface_of(canvas: Any, context: Context) -> Any:
+    """What the device can draw on to fill a `rendercanvas` canvas. With Dawn, only a window has such a thing."""
+    if context.driver.name == "wgpu":
+        return canvas.get_context("wgpu")
+    from rendercanvas.contexts.wgpucontext import WgpuContextToScreen
+
+    class DawnWindow(WgpuContextToScreen):
+        """rendercanvas would ask wgpu for the surface."""
+
+        def _create_wgpu_py_context(self) -> None:
+            with context.working():
+                self._wgpu_context = context.driver.api.gpu.get_canvas_context(self._present_info)
+
+        def _rc_present(self, *, force_sync: bool = False) -> dict[str, Any]:
+            with context.working():
+                return super()._rc_present()
+
+    try:
+        return canvas.get_context(DawnWindow)._wgpu_context
+    except (TypeError, RuntimeError):  # it presents only bitmaps, or was told to
+        return None
+
+
 class Blit:
-    """Stretches textures over a `rendercanvas` context, which shares the device. Only the wgpu driver can."""
+    """Stretches textures over a surface."""
 
     def __init__(self, context: Context, surface: Any) -> None:
         self.context, self._surface, device = context, surface, context.device

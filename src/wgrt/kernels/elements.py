@@ -22,13 +22,19 @@ THREADS = 256
 
 _ATOMIC = """
 #for operation in ["Load"] + operations | reject("eq", "Load") | sort
-#set value = operation != "Load"
-#set gives = operation != "Store"
-#set suffix = ("_" ~ operation | lower) * value
-fn {{ name }}{{ suffix }}(i: u32{{ (", v: " ~ type) * value }}){{ (" -> " ~ type) * gives }} {
+#set swaps = operation == "CompareExchangeWeak"
+#set values = [] if operation == "Load" else ["old", "v"] if swaps else ["v"]
+#set result = "" if operation == "Store" else " -> vec2<%s>" % type if swaps else " -> " ~ type
+#set suffix = "_" ~ operation | lower if values else ""
+fn {{ name }}{{ suffix }}(i: u32{% for value in values %}, {{ value }}: {{ type }}{% endfor %}){{ result }} {
 #for array in arrays
-#set call = "atomic%s(&%s[i%s]%s)" % (operation, array, " %% %du" % page if loop.length > 1 else "", ", v" * value)
-#set statement = "return %s;" % call if gives else "%s; return;" % call
+#set place = "&%s[i%s]" % (array, " %% %du" % page if loop.length > 1 else "")
+#set call = "atomic%s(%s)" % (operation, ([place] + values) | join(", "))
+#if swaps
+#set statement = "let r = %s; return vec2(r.old_value, %s(r.exchanged));" % (call, type)
+#else
+#set statement = "return %s;" % call if result else "%s; return;" % call
+#endif
   {{ statement if loop.last else "if (i / %du == %du) { %s }" % (page, loop.index0, statement) }}
 #endfor
 }
