@@ -1,6 +1,7 @@
 """A real window on a virtual X server, and pygfx. Each takes over a process's toolkit or device, so gets its own."""
 
 import os
+import shutil
 import subprocess
 
 import numpy as np
@@ -11,8 +12,9 @@ from helpers import python
 @pytest.fixture(scope="module")
 def screen(tmp_path_factory):
     """The name of an X display, and the file that holds its pixels."""
+    program = os.environ.get("WGRT_TEST_XVFB") or shutil.which("Xvfb") or pytest.skip("Xvfb is not installed")
     folder = tmp_path_factory.mktemp("screen")
-    command = ["Xvfb", "-displayfd", "1", "-nolisten", "tcp", "-screen", "0", "200x200x24", "-fbdir", folder]
+    command = [program, "-displayfd", "1", "-nolisten", "tcp", "-screen", "0", "200x200x24", "-fbdir", folder]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         yield f":{int(server.stdout.readline())}", os.fspath(folder / "Xvfb_screen0")
         server.terminate()

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import logging
 import os
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from wgrt.device import shaders
 from wgrt.device.drivers import Driver
 from wgrt.errors import DeviceError
 from wgrt.plan.data import Dispatch
@@ -66,7 +66,7 @@ class Pipelines:
             self._cache.popitem(last=False)
 
     def _compile(self, dispatch: Dispatch, layout: Any) -> Any:
-        logging.getLogger("wgrt").debug("compiling\n%s", dispatch.source, extra={"dispatch": dispatch})
+        shaders.show(dispatch)
         try:
             module = self._driver.module(self._device, dispatch.source, self._trusted)
             return self._device.create_compute_pipeline(

@@ -103,9 +103,9 @@ def surface_of(canvas: Any, context: Context) -> Any:
     """What the device can draw on to fill a `rendercanvas` canvas. With Dawn, only a window has such a thing."""
     if context.driver.name == "wgpu":
         return canvas.get_context("wgpu")
-    from rendercanvas.contexts.wgpucontext import WgpuContextToScreen
+    from rendercanvas.contexts.wgpucontext import WgpuContextToScreen  # type: ignore[import-untyped]
 
-    class DawnWindow(WgpuContextToScreen):
+    class DawnWindow(WgpuContextToScreen):  # type: ignore[misc]
         """rendercanvas would ask wgpu for the surface."""
 
         def _create_wgpu_py_context(self) -> None:

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 from wgrt.ir import graph
 from wgrt.ir.graph import Node
-from wgrt.ir.symbolic import Dim
 
 
 @dataclass(frozen=True)
@@ -46,20 +45,6 @@ class Kernel:
         return group(
             graph.replace_node(self.root, anchor, equivalent, self.inputs), self.inputs.union(stored), self.output
         )
-
-
-def flops_of(kernel: Kernel) -> Dim:
-    """The arithmetic of its products and reductions, or else one operation for each Map on each element."""
-    total: Dim = 0
-    for node in kernel.nodes():
-        if isinstance(node, graph.MatMul | graph.Attention):
-            total += 2 * node.size * node.args[0].shape[-1]
-        elif isinstance(node, graph.Reduce):
-            summed = node.args[0]
-            total += summed.size * (2 if isinstance(summed, graph.Map) and summed not in kernel.inputs else 1)
-        elif isinstance(node, graph.Map) and not kernel.anchors and node.op != "copy":
-            total += node.size
-    return total
 
 
 def group(root: Node, stored: frozenset[Node] | set[Node], output: Node | None = None) -> Kernel:

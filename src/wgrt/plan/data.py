@@ -54,6 +54,7 @@ class Dispatch:
     reads: tuple[Tensor, ...] = ()
     writes: tuple[Tensor, ...] = ()
     flops: Dim = 0
+    parts: tuple[tuple[int, Dim], ...] = ()  # a slot, and at most how many of its elements are used
 
 
 @dataclass(frozen=True)

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
 from itertools import count
 
 from wgrt.ir import graph, views
 from wgrt.ir import symbolic as sym
 from wgrt.ir.graph import Node
 from wgrt.ir.guards import Assumptions
-from wgrt.ir.kernel import Kernel, flops_of
+from wgrt.ir.kernel import Kernel
 from wgrt.ir.program import Program, leaves, map_nested
 from wgrt.ir.sibling import Sibling
 from wgrt.ir.symbolic import Dim
 from wgrt.kernels import select
+from wgrt.plan.cost import cost_of
 from wgrt.plan.data import STATUS_SLOT, Bound, Dispatch, HostStep, Need, Plan, Stage, Tensor
 from wgrt.plan.memory import Life, share_buffers
 from wgrt.wgsl.capabilities import Capabilities
@@ -185,10 +187,12 @@ def _dispatches(stage: Work, slots: dict[Node, int]) -> tuple[Dispatch, ...]:
             node for kernel in bundle for node in kernel.nodes() if node.args and not isinstance(node, graph.View)
         )
         origins = tuple(dict.fromkeys(node.origin for node in computed if node.origin))
-        flops = sum(map(flops_of, bundle))
+        flops, counts = cost_of(bundle)
+        used = {_home(node): elements for node, elements in counts.items()}
         for number, launch in enumerate(launches):
             work = 0 if any(earlier.when == launch.when for earlier in launches[:number]) else flops
-            dispatches.append(dispatch_of(launch, slots, origins, work))
+            parts = tuple((slots[b.tensor], used[b.tensor]) for b in launch.bindings if b.tensor in used)
+            dispatches.append(replace(dispatch_of(launch, slots, origins, work), parts=parts))
     return tuple(dispatches)
 
 

@@ -56,7 +56,7 @@ class KernelRun:
     start: float
     seconds: float
     flops: int
-    nbytes: int  # read and written
+    nbytes: int  # read and written; an element counts once, however often it is loaded
     source: str = field(repr=False)
 
     @property
@@ -189,7 +189,10 @@ def _kernel_run(timed: Timed, origin: float) -> KernelRun:
         return tuple(Operand(x.dtype, tuple(int(sym.evaluate(dim, sizes)) for dim in x.shape)) for x in tensors)
 
     inputs, outputs = operands(dispatch.reads), operands(dispatch.writes)
-    flops, nbytes = int(sym.evaluate(dispatch.flops, sizes)), sum(x.nbytes for x in inputs + outputs)
+    parts = {slot: int(sym.evaluate(count, sizes)) for slot, count in dispatch.parts}
+    flops, nbytes = int(sym.evaluate(dispatch.flops, sizes)), 0
+    for tensor, x in zip(dispatch.reads + dispatch.writes, inputs + outputs):
+        nbytes += min(x.nbytes, dtypes.nbytes(x.dtype, (parts[tensor.slot],))) if tensor.slot in parts else x.nbytes
     times = timed.start - origin, timed.seconds
     return KernelRun(dispatch.name, dispatch.origins, inputs, outputs, *times, flops, nbytes, dispatch.source)
 
