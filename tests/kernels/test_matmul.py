@@ -7,12 +7,13 @@ from tile_tables import label, tiles_of
 
 import wgrt
 from wgrt.ir import build
-from wgrt.kernels import matmul, matmul_units, tiles
+from wgrt.kernels import matmul, matmul_halves, matmul_units, tiles
 
 pytestmark = pytest.mark.usefixtures("checked_accesses")
 
 AFFINE = "({0}[B, M, {1}] a, {0}[B, {1}, {2}] b, {0}[{2}] bias) => (y) {{ t = MatMul(a, b) y = Add(t, bias) }}"
-SMALLEST_ON_UNITS = min(tiles_of(matmul_units.Tile), key=lambda tile: tile.m * tile.n * tile.k)
+ON_UNITS = [tile for tile in tiles_of(matmul_units.Tile) if type(tile) is matmul_units.Tile]
+SMALLEST_ON_UNITS = min(ON_UNITS, key=lambda tile: tile.m * tile.n * tile.k)
 
 
 def force(tile, providers, monkeypatch):
@@ -62,7 +63,7 @@ def test_a_tile_with_vector_loads(tile, kind, extra, both_drivers, monkeypatch):
     assert any(f"{tile.m}x{tile.n}" in name for name in names)
 
 
-@pytest.mark.parametrize("tile", tiles_of(matmul_units.Tile), ids=label)
+@pytest.mark.parametrize("tile", ON_UNITS, ids=label)
 def test_a_tile_on_matrix_units(tile, device_named, monkeypatch):
     if is_software(device_named("dawn")) and tile.m * tile.n > 64 * 64:
         pytest.skip("a software adapter takes minutes to compile a tile this large")
@@ -77,6 +78,52 @@ def test_matrix_units_at_ragged_edges(device_named, monkeypatch):
     force(SMALLEST_ON_UNITS, device_named("dawn"), monkeypatch)
     session = wgrt.InferenceSession(model(AFFINE.format("float16", "K", "N")), providers=device_named("dawn"))
     assert any("units" in name for name in sweep(session, ragged(SMALLEST_ON_UNITS), np.float16))
+
+
+@pytest.fixture(params=[matmul_halves.Tile(32, 32, 32, 2, 2), *tiles_of(matmul_halves.Tile)], ids=label)
+def on_halves(request, device_named, monkeypatch):
+    """A tile, and a session that computes an affine map with it."""
+    if is_software(device_named("dawn")) and request.param.m > 32:
+        pytest.skip("a software adapter takes minutes to compile a tile this large")
+    force(request.param, device_named("dawn"), monkeypatch)
+    return request.param, wgrt.InferenceSession(model(AFFINE.format("float", "K", "N")), providers=device_named("dawn"))
+
+
+def test_halves_at_ragged_edges_and_across_chunks(on_halves):
+    tile, session = on_halves
+    long = [(2, 33, matmul_halves.CHUNK + extra, 35) for extra in (0, 1, matmul_halves.CHUNK + 40)]
+    assert any("halves" in name for name in sweep(session, ragged(tile) + long, np.float32))
+
+
+def spread(count, decades):
+    return np.logspace(-decades, decades, count, dtype=np.float32)
+
+
+SCALINGS = {
+    "ordinary": lambda a, b: (a, b * 0.02),
+    "all of one sign": lambda a, b: (abs(a), abs(b)),
+    "past float16": lambda a, b: (a * 1e20, b * 1e-25),
+    "below float16": lambda a, b: (a * 1e-15, b * 1e-15),
+    "rows and columns apart": lambda a, b: (a * spread(len(a), 15)[:, None], b * spread(b.shape[1], 15)),
+    "features apart": lambda a, b: (a * spread(len(b), 5), b / spread(len(b), 5)[:, None]),
+    "one dead filter": lambda a, b: (a, b * np.where(np.arange(b.shape[1]) == 3, 1e-30, 1).astype(np.float32)),
+}
+
+
+@pytest.mark.parametrize("scaling", SCALINGS)
+def test_halves_are_as_accurate_as_floats(on_halves, scaling):
+    """In every element. One product of float16 would be off by 1e-3, and one long sum on matrix units by 3e-5."""
+    a, b = SCALINGS[scaling](normal(45, 4096), normal(4096, 37))
+    (y,) = on_halves[1].run(None, {"a": a[None], "b": b[None], "bias": np.zeros(37, np.float32)})
+    a, b = a.astype(np.float64), b.astype(np.float64)
+    assert (abs(y[0] - a @ b) / (np.sqrt(a**2 @ b**2) + abs(a @ b))).max() < 1e-5
+
+
+def test_halves_carry_infinities_and_nan(on_halves):
+    a, b = normal(1, 45, 70), normal(1, 70, 37)
+    a[0, 3, 5], a[0, 9, 1], b[0, 2, 7], a[0, 20] = np.inf, -np.inf, np.nan, 0
+    (y,) = on_halves[1].run(None, {"a": a, "b": b, "bias": np.zeros(37, np.float32)})
+    np.testing.assert_allclose(y, a @ b, atol=2e-5, equal_nan=True)
 
 
 @pytest.mark.parametrize("channels", [3, 8])

@@ -11,14 +11,14 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from wgrt.device.context import Array, DeviceTensor, context
+from wgrt.device.context import Array, DeviceTensor
 from wgrt.errors import InvalidArgument
 from wgrt.generate.decoder import open_decoder
 from wgrt.generate.memory import Memory
 from wgrt.generate.sampling import Method, Sampling, check_count
 from wgrt.generate.step import step_model
-from wgrt.session import options
 from wgrt.session.plans import Plans
+from wgrt.session.providers import Providers, open_context, webgpu_options
 from wgrt.session.supply import Supply
 
 CHUNK = 512  # tokens of a prompt in one step, which bounds the memory that a long prompt takes
@@ -30,9 +30,9 @@ MAX_METHODS = 8
 class Generator:
     """A language model that generates token ids. `model` is an ONNX file, or a folder that holds one."""
 
-    def __init__(self, model: str | os.PathLike[str], providers: options.Providers | None = None) -> None:
+    def __init__(self, model: str | os.PathLike[str], providers: Providers | None = None) -> None:
         self._decoder = open_decoder(model)
-        self._context = context(*options.device_choice(providers, None))
+        self._context = open_context(webgpu_options(providers))
         self._plans: dict[tuple[int, Method], Plans] = {}
         self._weights: WeakValueDictionary[Any, Any] = WeakValueDictionary()
         self._idle: list[Memory] = []  # what the last call left, which the next may begin with

@@ -122,6 +122,12 @@ class Hooks:
             text = f"let v = {name}_four(batch, row, col);\nreturn {packed};"
         self._define(f"{name}({_PARAMETERS}) -> {result}", text)
 
+    def load_eight(self, name: str, matrices: Matrices, edges: Edges) -> None:
+        """Define `name(batch, row, col) -> mat2x4f`, which gives eight floats."""
+        self.load(f"{name}_four", matrices, edges)
+        parts = f"{name}_four(batch, row, col * 2u), {name}_four(batch, row, col * 2u + 1u)"
+        self._define(f"{name}({_PARAMETERS}) -> mat2x4f", f"return mat2x4f({parts});")
+
     def _return(self, name: str, result: str, body: Emitter, value: str, past: Collection[str]) -> None:
         body.add(f"return select({value}, {result}(), {' || '.join(past)});" if past else f"return {value};")
         self._define(f"{name}({_PARAMETERS}) -> {result}", body.text())
@@ -195,26 +201,26 @@ class Staged:
     cols: int
     threads: int
     address: Callable[[Dim, Dim], Dim]  # of a row and a column within the tile's place in workgroup memory
+    put: str = "{array}[{at}] = {name};"  # the statement that stashes one item
 
-    def _each(self, statement: Callable[[Block, str, Dim, Dim], str]) -> str:
+    def each(self, statement: str, base: str = "0u", **more: str) -> str:
+        """For each of a thread's items. It may use the item's `name`, `row`, `col`, and its address `at`."""
         block = Block(self.shader)
-        with block.scope(""):
-            for number, first in enumerate(range(0, self.rows * self.cols, self.threads)):
-                item, left = sym.index("t", self.threads) + first, self.rows * self.cols - first
-                text = statement(block, f"next_{self.hook}{number}", item // self.cols, item % self.cols)
-                block.add(text if left >= self.threads else f"if (t < {left}u) {{ {text} }}")
-        return block.text()
+        for number, first in enumerate(range(0, self.rows * self.cols, self.threads)):
+            item, left = sym.index("t", self.threads) + first, self.rows * self.cols - first
+            row, col = item // self.cols, item % self.cols
+            places = {"row": row, "col": col, "at": self.address(row, col)}
+            holes = {key: block.integer(x) for key, x in places.items() if f"{{{key}}}" in statement}
+            holes |= {"name": f"next_{self.hook}{number}", "at": f"{base} + {holes.get('at')}"}
+            text = statement.format(**holes, **more)
+            block.add(text if left >= self.threads or text.startswith("var") else f"if (t < {left}u) {{ {text} }}")
+        return block.text() if statement.startswith("var") else f"{{\n{block.text()}\n}}"
 
     def declare(self, vector: str) -> str:
-        count = -(-self.rows * self.cols // self.threads)
-        return " ".join(f"var next_{self.hook}{number}: {vector};" for number in range(count))
+        return self.each(f"var {{name}}: {vector};")
 
     def fetch(self, row: str, col: str) -> str:
-        return self._each(
-            lambda block, name, r, c: (
-                f"{name} = {self.hook}(batch, {row} + {block.integer(r)}, {col} + {block.integer(c)});"
-            )
-        )
+        return self.each(f"{{name}} = {self.hook}(batch, {row} + {{row}}, {col} + {{col}});")
 
     def stash(self, array: str, base: str = "0u") -> str:
-        return self._each(lambda block, name, r, c: f"{array}[{base} + {block.integer(self.address(r, c))}] = {name};")
+        return self.each(self.put, base, array=array)

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from wgrt.ir import symbolic as sym
 from wgrt.ir.graph import PackedMatMul
 from wgrt.ir.kernel import Kernel
-from wgrt.kernels.hooks import Edges, Hooks, Matrices, Staged, render, store_all
+from wgrt.kernels.hooks import Edges, Hooks, Staged, render, store_all
+from wgrt.kernels.product import Walk, operands, workgroups
 from wgrt.wgsl import types
 from wgrt.wgsl.capabilities import Capabilities
 from wgrt.wgsl.shader import Launch, Shader, Target
@@ -15,51 +15,32 @@ from wgrt.wgsl.shader import Launch, Shader, Target
 # A thread's rows and columns are interleaved with its neighbours', so that reads of workgroup memory do not conflict.
 # With `slices`, that many teams of threads each take a part of every step along k, and their sums meet at the end.
 TEMPLATE = """
-let batch = group / {{ tiles }};
-let row0 = group % {{ tiles }} / {{ tiles_across }} * {{ tile.m }}u;
-let col0 = group % {{ tiles_across }} * {{ tile.n // 4 }}u;
+{{ walk.origin() }}
 let tx = t % {{ across }}u;
 let ty = t / {{ across }}u % {{ down }}u;
 let slice = t / {{ across * down }}u;
 #for i in rows
 {% for j in cols %}var c{{ i }}_{{ j }} = {{ sums }}(); {% endfor +%}
 #endfor
-{{ a.declare(word) }}
-{{ b.declare(word) }}
-{{ a.fetch("row0", "0u") }}
-{{ b.fetch("0u", "col0") }}
-var stage = 0u;
-for (var k = {{ tile.k }}u; k < {{ depth }} + {{ tile.k }}u; k += {{ tile.k }}u) {
-  {{ a.stash("tile", "stage") }}
-  {{ b.stash("tile", "stage + %du" % b_start) }}
-  workgroupBarrier();
-  if (k < {{ depth }}) {
-    {{ a.fetch("row0", "k / 4u") }}
-    {{ b.fetch("k", "col0") }}
-  }
-  let at_a = stage + ty * {{ a_pitch }}u + slice * {{ quads }}u;
-  let at_b = stage + {{ b_start }}u + slice * {{ quads * tile.n }}u + tx;
-  #for q in range(quads)
-  {
-    #for i in rows
-    let a{{ i }} = tile[at_a + {{ i * down * a_pitch + q }}u];
-    #endfor
-    #for step in range(4)
-    #for j in cols
-    let b{{ step }}_{{ j }} = tile[at_b + {{ (4 * q + step) * tile.n // 4 + j * across }}u];
-    #for i in rows
-    c{{ i }}_{{ j }} = accumulate(a{{ i }}[{{ step }}], b{{ step }}_{{ j }}, c{{ i }}_{{ j }});
-    #endfor
-    #endfor
-    #endfor
-  }
+#call walk.steps()
+let at_a = stage + ty * {{ a_pitch }}u + slice * {{ quads }}u;
+let at_b = stage + {{ walk.b_start }}u + slice * {{ quads * tile.n }}u + tx;
+#for q in range(quads)
+{
+  #for i in rows
+  let a{{ i }} = tile[at_a + {{ i * down * a_pitch + q }}u];
   #endfor
-  #if stages == 2
-  stage = {{ stage_size }}u - stage;
-  #else
-  workgroupBarrier();
-  #endif
+  #for step in range(4)
+  #for j in cols
+  let b{{ step }}_{{ j }} = tile[at_b + {{ (4 * q + step) * tile.n // 4 + j * across }}u];
+  #for i in rows
+  c{{ i }}_{{ j }} = accumulate(a{{ i }}[{{ step }}], b{{ step }}_{{ j }}, c{{ i }}_{{ j }});
+  #endfor
+  #endfor
+  #endfor
 }
+#endfor
+#endcall
 #if tile.slices == 1
 #for some in rows|batch(4)
 {{ store_rows(some) }}
@@ -122,11 +103,6 @@ class Tile:
         return self.threads <= caps.workgroup_threads and 16 * self.vectors(1) <= caps.workgroup_bytes
 
 
-def operands(kernel: Kernel) -> tuple[Matrices, Matrices]:
-    a, b = kernel.anchors[0].args
-    return Matrices(a, len(b.shape) - 2), Matrices(b, len(b.shape) - 2)
-
-
 def write(kernel: Kernel, target: Target, tile: Tile) -> list[Launch]:
     shader = Shader(target)
     (a, b), hooks = operands(kernel), Hooks(shader, kernel)
@@ -138,8 +114,10 @@ def write(kernel: Kernel, target: Target, tile: Tile) -> list[Launch]:
     load("load_a", a, Edges(tile.m, tile.k * per_word, summed="col"))
     load("load_b", b, Edges(tile.k, tile.n * per_word, summed="row"))
     hooks.store(a.batch_rank, Edges(tile.m, tile.n))
-    across, down, a_pitch = sym.ceildiv(product.shape[-1], tile.n), sym.ceildiv(a.rows, tile.m), tile.k // 4 + 1
+    a_pitch = tile.k // 4 + 1
     stages = tile.stages if 16 * tile.vectors(tile.stages) <= target.caps.workgroup_bytes else 1
+    left = Staged(shader, "load_a", tile.m, tile.k // 4, tile.threads, lambda r, c: r * a_pitch + c)
+    right = Staged(shader, "load_b", tile.k, tile.n // 4, tile.threads, lambda r, c: r * (tile.n // 4) + c)
 
     def store_rows(rows: list[int]) -> str:
         down, across = tile.m // tile.rows, tile.n // tile.cols
@@ -150,9 +128,7 @@ def write(kernel: Kernel, target: Target, tile: Tile) -> list[Launch]:
         TEMPLATE,
         tile=tile,
         store_rows=store_rows,
-        tiles=shader.size(across * down),
-        tiles_across=shader.size(across),
-        depth=shader.size(b.rows),
+        walk=Walk(shader, kernel, left, right, word, tile.m * a_pitch, tile.stage_size, stages),
         word=word,
         sums=sums,
         across=tile.n // tile.cols,
@@ -161,13 +137,10 @@ def write(kernel: Kernel, target: Target, tile: Tile) -> list[Launch]:
         cols=range(tile.cols // 4),
         quads=tile.k // 4 // tile.slices,
         area=tile.m * tile.n // 4,
-        stages=stages,
-        stage_size=tile.stage_size,
         a_pitch=a_pitch,
-        b_start=tile.m * a_pitch,
-        a=Staged(shader, "load_a", tile.m, tile.k // 4, tile.threads, lambda r, c: r * a_pitch + c),
-        b=Staged(shader, "load_b", tile.k, tile.n // 4, tile.threads, lambda r, c: r * (tile.n // 4) + c),
     )
     memory = f"var<workgroup> tile: array<{word}, {tile.vectors(stages)}>;\n{ACCUMULATE[word]}"
     name = f"matmul {tile.m}x{tile.n}x{tile.k}"
-    return [shader.finish(name, body, threads=tile.threads, groups=a.batches * across * down, declarations=memory)]
+    return [
+        shader.finish(name, body, threads=tile.threads, groups=workgroups(kernel, tile.m, tile.n), declarations=memory)
+    ]

@@ -3,73 +3,68 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any, ClassVar
 
-from wgrt.ir import symbolic as sym
 from wgrt.ir.kernel import Kernel
 from wgrt.kernels.hooks import Edges, Hooks, Staged, render, store_all
-from wgrt.kernels.matmul import operands
+from wgrt.kernels.product import Walk, operands, workgroups
 from wgrt.wgsl.capabilities import Capabilities, MatrixUnits
 from wgrt.wgsl.shader import Launch, Shader, Target
 
-# Workgroup memory holds 128-bit words, each row padded by one so that fragment loads do not conflict. A fragment's
-# elements cannot be read, so the sums go back through the same memory, one row of fragments at a time.
-TEMPLATE = """
-let batch = group / {{ tiles }};
-let row0 = group % {{ tiles }} / {{ tiles_across }} * {{ tile.m }}u;
-let col0 = group % {{ tiles_across }} * {{ tile.n // 8 }}u;
+PLACES = """
+{{ walk.origin() }}
 let sx = subgroup_id % {{ tile.across }}u;
 let sy = subgroup_id / {{ tile.across }}u % {{ tile.down }}u;
 let slice = subgroup_id / {{ tile.across * tile.down }}u;
-#for i in rows
-{% for j in cols %}var c{{ i }}_{{ j }} = Sums(); {% endfor +%}
-#endfor
-{{ a.declare("vec4u") }}
-{{ b.declare("vec4u") }}
-{{ a.fetch("row0", "0u") }}
-{{ b.fetch("0u", "col0") }}
-var stage = 0u;
-for (var k = {{ tile.k }}u; k < {{ depth }} + {{ tile.k }}u; k += {{ tile.k }}u) {
-  {{ a.stash("tile", "stage") }}
-  {{ b.stash("tile", "stage + %du" % b_start) }}
+let at_a = sy * {{ edge * tile.a_pitch }}u + slice * {{ steps * edge // 8 }}u;
+let at_b = {{ walk.b_start }}u + slice * {{ steps * edge * tile.b_pitch }}u + sx * {{ cols|length * edge // 8 }}u;
+"""
+
+# A fragment's elements cannot be read, so the sums go back through workgroup memory, one band of fragments at a time.
+# The zero keeps this a loop, since copies of an epilogue are slow to compile.
+RESULTS = """
+let r = t / {{ tile.n // 4 }}u;
+let c = t % {{ tile.n // 4 }}u;
+let at_c = (slice * {{ band }}u + sy * {{ edge }}u) * {{ c_pitch }}u + sx * {{ cols|length * edge // 4 }}u;
+for (var band = 0u; band < {{ rows|length }}u + sizes.zero; band++) {
   workgroupBarrier();
-  if (k < {{ depth }}) {
-    {{ a.fetch("row0", "k / 8u") }}
-    {{ b.fetch("k", "col0") }}
-  }
-  let at_a = stage + sy * {{ edge * a_pitch }}u + slice * {{ steps * edge // 8 }}u;
-  let at_b = stage + {{ b_start }}u + slice * {{ steps * edge * b_pitch }}u + sx * {{ cols|length * edge // 8 }}u;
-  #for step in range(steps)
-  {
+  #for i in rows
+  if (band == {{ i }}u) {
+    #for sums in planes
+    #set plane = loop.index0 * tile.slices * band * c_pitch
     #for j in cols
-    let b{{ j }} = {{ fragment("Right", "tile", "at_b", step * edge * b_pitch + j * edge // 8, b_pitch) }};
-    #endfor
-    #for i in rows
-    let a{{ i }} = {{ fragment("Left", "tile", "at_a", i * band * a_pitch + step * edge // 8, a_pitch) }};
-    #for j in cols
-    c{{ i }}_{{ j }} = subgroupMatrixMultiplyAccumulate(a{{ i }}, b{{ j }}, c{{ i }}_{{ j }});
+    #set at = "at_c + %du" % (plane + j * edge // 4)
+    subgroupMatrixStore<row_major>(&tile, {{ at }}, {{ sums }}{{ i }}_{{ j }}, {{ c_pitch }}u);
     #endfor
     #endfor
   }
   #endfor
-  #if stages == 2
-  stage = {{ stage_size }}u - stage;
-  #else
   workgroupBarrier();
-  #endif
+  if (r < {{ band }}u) {
+    {{ finish_band }}
+  }
 }
-let r = t / {{ tile.n // 4 }}u;
-let c = t % {{ tile.n // 4 }}u;
-let at_c = (slice * {{ band }}u + sy * {{ edge }}u) * {{ c_pitch }}u + sx * {{ cols|length * edge // 4 }}u;
+"""
+
+TEMPLATE = """
 #for i in rows
-workgroupBarrier();
-#for j in cols
-subgroupMatrixStore<row_major>(&tile, at_c + {{ j * edge // 4 }}u, c{{ i }}_{{ j }}, {{ c_pitch }}u);
+{% for j in cols %}var c{{ i }}_{{ j }} = Sums(); {% endfor +%}
 #endfor
-workgroupBarrier();
-if (r < {{ band }}u) {
-  {{ store_band(i) }}
+#call walk.steps()
+#for step in range(steps)
+{
+  #for j in cols
+  let b{{ j }} = {{ right(step, j) }};
+  #endfor
+  #for i in rows
+  let a{{ i }} = {{ left(step, i) }};
+  #for j in cols
+  c{{ i }}_{{ j }} = subgroupMatrixMultiplyAccumulate(a{{ i }}, b{{ j }}, c{{ i }}_{{ j }});
+  #endfor
+  #endfor
 }
 #endfor
+#endcall
 """
 
 
@@ -93,66 +88,100 @@ class Tile:
     across: int
     slices: int = 1
     stages: int = 2
+    planes: ClassVar[str] = "c"  # the name of each set of sums; an operand has as many planes of float16
 
     def threads(self, units: MatrixUnits) -> int:
         return self.down * self.across * self.slices * units.lanes
 
+    # Workgroup memory holds 128-bit words, each row padded by one so that fragment loads do not conflict.
     @property
-    def stage_size(self) -> int:
-        return self.m * (self.k // 8 + 1) + self.k * (self.n // 8 + 1)
+    def a_pitch(self) -> int:
+        return self.k // 8 + 1
+
+    @property
+    def b_pitch(self) -> int:
+        return self.n // 8 + 1
+
+    @property
+    def c_pitch(self) -> int:
+        return self.n // 4 + 1
+
+    @property
+    def plane_size(self) -> int:
+        return self.m * self.a_pitch + self.k * self.b_pitch
 
     def vectors(self, units: MatrixUnits, stages: int) -> int:
-        """The workgroup memory that it takes."""
-        return max(stages * self.stage_size, self.slices * self.down * units.edge * (self.n // 4 + 1))
+        """The length of the array that holds the operands, and then the sums."""
+        return len(self.planes) * max(stages * self.plane_size, self.slices * self.down * units.edge * self.c_pitch)
 
-    def fits(self, caps: Capabilities) -> bool:
+    def extra_bytes(self) -> int:
+        return 0
+
+    def fits(self, caps: Capabilities, stages: int = 1) -> bool:
         assert caps.matrix is not None
-        memory = 16 * self.vectors(caps.matrix, 1)
+        memory = 16 * self.vectors(caps.matrix, stages) + self.extra_bytes()
         return self.n // 4 <= self.threads(caps.matrix) <= caps.workgroup_threads and memory <= caps.workgroup_bytes
 
 
+@dataclass(frozen=True)
+class Layout:
+    """Where a tile's fragments lie in workgroup memory. A band is one fragment's rows for each subgroup down."""
+
+    tile: Tile
+    units: MatrixUnits
+    walk: Walk
+
+    @staticmethod
+    def of(shader: Shader, kernel: Kernel, tile: Tile, word: str = "vec4u", put: str = Staged.put) -> Layout:
+        units = shader.caps.matrix
+        assert units is not None
+        threads, stages = tile.threads(units), tile.stages if tile.fits(shader.caps, tile.stages) else 1
+        a = Staged(shader, "load_a", tile.m, tile.k // 8, threads, lambda r, c: r * tile.a_pitch + c, put)
+        b = Staged(shader, "load_b", tile.k, tile.n // 8, threads, lambda r, c: r * tile.b_pitch + c, put)
+        stage_size = len(tile.planes) * tile.plane_size
+        return Layout(tile, units, Walk(shader, kernel, a, b, word, tile.m * tile.a_pitch, stage_size, stages))
+
+    @property
+    def band(self) -> int:
+        return self.tile.down * self.units.edge
+
+    def left(self, step: int, i: int, plane: int = 0) -> str:
+        offset = plane * self.tile.plane_size + i * self.band * self.tile.a_pitch + step * self.units.edge // 8
+        return fragment("Left", "tile", "stage + at_a", offset, self.tile.a_pitch)
+
+    def right(self, step: int, j: int, plane: int = 0) -> str:
+        edge, pitch = self.units.edge, self.tile.b_pitch
+        offset = plane * self.tile.plane_size + step * edge * pitch + j * edge // 8
+        return fragment("Right", "tile", "stage + at_b", offset, pitch)
+
+    def results(self) -> list[tuple[str, list[str]]]:
+        """A thread's share of a band: each row within the tile, and its sums in each plane."""
+        tile, band = self.tile, self.band
+
+        def sums(plane: int, row: int) -> str:
+            rows = (part * band + row for part in range(plane * tile.slices, (plane + 1) * tile.slices))
+            return " + ".join(f"bitcast<vec4f>(tile[(r + {row}u) * {tile.c_pitch}u + c])" for row in rows)
+
+        rows = range(0, band, tile.threads(self.units) // (tile.n // 4))
+        return [(f"band * {band}u + r + {row}u", [sums(p, row) for p in range(len(tile.planes))]) for row in rows]
+
+    def finish(self, kind: str, template: str, declarations: str = "", **more: Any) -> list[Launch]:
+        tile, walk, edge, threads = self.tile, self.walk, self.units.edge, self.tile.threads(self.units)
+        holes = more | {"tile": tile, "walk": walk, "left": self.left, "right": self.right, "planes": tile.planes}
+        holes |= {"edge": edge, "band": self.band, "threads": threads, "c_pitch": tile.c_pitch}
+        holes |= {"rows": range(tile.m // self.band), "cols": range(tile.n // tile.across // edge)}
+        body = render(PLACES + template, **holes, steps=tile.k // tile.slices // edge)
+        memory = f"var<workgroup> tile: array<vec4u, {tile.vectors(self.units, walk.stages)}>;\n"
+        declarations = aliases(self.units) + memory + render(declarations, **holes)
+        name, groups = f"matmul {kind} {tile.m}x{tile.n}x{tile.k}", workgroups(walk.kernel, tile.m, tile.n)
+        return [walk.shader.finish(name, body, threads=threads, groups=groups, declarations=declarations)]
+
+
 def write(kernel: Kernel, target: Target, tile: Tile) -> list[Launch]:
-    shader, units = Shader(target), target.caps.matrix
-    assert units is not None
-    (a, b), hooks, threads = operands(kernel), Hooks(shader, kernel), tile.threads(units)
+    shader = Shader(target)
+    (a, b), hooks, layout = operands(kernel), Hooks(shader, kernel), Layout.of(shader, kernel, tile)
     hooks.load_packed("load_a", a, Edges(tile.m, tile.k, summed="col"))
     hooks.load_packed("load_b", b, Edges(tile.k, tile.n, summed="row"))
     hooks.store(a.batch_rank, Edges(tile.m, tile.n))
-    across, down = sym.ceildiv(b.cols, tile.n), sym.ceildiv(a.rows, tile.m)
-    a_pitch, b_pitch = tile.k // 8 + 1, tile.n // 8 + 1
-    stages = tile.stages if 16 * tile.vectors(units, tile.stages) <= target.caps.workgroup_bytes else 1
-    band, c_pitch = tile.down * units.edge, tile.n // 4 + 1
-
-    def store_band(number: int) -> str:
-        def total(row: int) -> str:
-            places = (f"(r + {part * band + row}u) * {c_pitch}u + c" for part in range(tile.slices))
-            return " + ".join(f"bitcast<vec4f>(tile[{place}])" for place in places)
-
-        rows = range(0, band, threads // (tile.n // 4))
-        return store_all((f"row0 + r + {number * band + row}u", "col0 * 2u + c", total(row)) for row in rows)
-
-    body = render(
-        TEMPLATE,
-        tile=tile,
-        tiles=shader.size(across * down),
-        tiles_across=shader.size(across),
-        depth=shader.size(a.cols),
-        store_band=store_band,
-        fragment=fragment,
-        edge=units.edge,
-        band=band,
-        rows=range(tile.m // tile.down // units.edge),
-        cols=range(tile.n // tile.across // units.edge),
-        steps=tile.k // tile.slices // units.edge,
-        stages=stages,
-        stage_size=tile.stage_size,
-        a_pitch=a_pitch,
-        b_pitch=b_pitch,
-        c_pitch=c_pitch,
-        b_start=tile.m * a_pitch,
-        a=Staged(shader, "load_a", tile.m, tile.k // 8, threads, lambda r, c: r * a_pitch + c),
-        b=Staged(shader, "load_b", tile.k, tile.n // 8, threads, lambda r, c: r * b_pitch + c),
-    )
-    memory = f"{aliases(units)}var<workgroup> tile: array<vec4u, {tile.vectors(units, stages)}>;"
-    name = f"matmul units {tile.m}x{tile.n}x{tile.k}"
-    return [shader.finish(name, body, threads=threads, groups=a.batches * across * down, declarations=memory)]
+    stores = store_all((f"row0 + {row}", "col0 * 2u + c", sums) for row, (sums,) in layout.results())
+    return layout.finish("units", TEMPLATE + RESULTS, finish_band=stores)

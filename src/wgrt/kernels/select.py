@@ -9,8 +9,24 @@ from pkgutil import iter_modules
 
 from wgrt import kernels
 from wgrt.ir import build, graph
+from wgrt.ir import symbolic as sym
 from wgrt.ir.kernel import Kernel
-from wgrt.kernels import attention, decode, map, matmul, matmul_units, matvec, reduce, registry, split, tiles, variants
+from wgrt.kernels import (
+    attention,
+    decode,
+    map,
+    matmul,
+    matmul_direct,
+    matmul_halves,
+    matmul_units,
+    matvec,
+    product,
+    reduce,
+    registry,
+    split,
+    tiles,
+    variants,
+)
 from wgrt.wgsl.shader import Launch, Target
 
 for _module in iter_modules(kernels.__path__):  # fills the registry
@@ -39,18 +55,23 @@ def launches(kernels: Sequence[Kernel], target: Target) -> list[Launch]:
 
 
 def _split(kernel: Kernel, target: Target) -> list[Launch]:
-    multiply, add = split.halves(kernel)
+    multiply, add = split.steps(kernel)
     return _product(multiply, target) + reduce.launches(add, target)
 
 
 def _product(kernel: Kernel, target: Target) -> list[Launch]:
-    packed = isinstance(kernel.anchors[0], graph.PackedMatMul)
-    few_rows = -1 if packed else build.FEW_ROWS - matmul.operands(kernel)[0].rows
+    rows, packed = product.operands(kernel)[0].rows, isinstance(kernel.anchors[0], graph.PackedMatMul)
+    pixels = len(sym.variables(rows)) > 2  # of images, which are not worth a shader for the case of being so few
+    few_rows = -1 if packed or pixels else build.FEW_ROWS - rows
     ladder = [(when, partial(_tiled, kernel, target, tile)) for when, tile in tiles.for_matmul(kernel, target.caps)]
+    if target.caps.on_cpu:
+        ladder = [(variants.OTHERWISE, partial(matmul_direct.write, kernel, target))]
     return variants.first_that_holds([(few_rows, partial(matvec.launches, kernel, target)), *ladder])
 
 
 def _tiled(kernel: Kernel, target: Target, tile: tiles.MatmulTile) -> list[Launch]:
+    if isinstance(tile, matmul_halves.Tile):
+        return matmul_halves.write(kernel, target, tile)
     if isinstance(tile, matmul_units.Tile):
         return matmul_units.write(kernel, target, tile)
     return matmul.write(kernel, target, tile)

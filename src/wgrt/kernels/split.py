@@ -18,7 +18,7 @@ def condition(product: Node) -> Dim:
     return product.args[0].shape[-1] - LONG if small and dtypes.is_float(product.dtype) else -1
 
 
-def halves(kernel: Kernel) -> tuple[Kernel, Kernel]:
+def steps(kernel: Kernel) -> tuple[Kernel, Kernel]:
     """The kernel that multiplies, and the one that sums and takes over the epilogue."""
     (product,) = kernel.anchors
     a, b = product.args

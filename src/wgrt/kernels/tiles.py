@@ -13,7 +13,7 @@ from wgrt.ir import dtypes
 from wgrt.ir import symbolic as sym
 from wgrt.ir.kernel import Kernel
 from wgrt.ir.symbolic import Dim
-from wgrt.kernels import attention, matmul, matmul_units
+from wgrt.kernels import attention, matmul, matmul_halves, matmul_units, product
 from wgrt.kernels.variants import OTHERWISE
 from wgrt.wgsl.capabilities import Capabilities
 
@@ -26,6 +26,11 @@ class Rung:
     groups: int  # the fewest workgroups with which it wins
     depth: range = range(sym.MAX_SIZE)  # the lengths of k that it suits
     columns: range = range(sym.MAX_SIZE)
+
+    @property
+    def results(self) -> int:
+        """The fewest for which it is chosen."""
+        return self.tile.m * self.tile.n * self.groups
 
 
 def _from(least: int) -> range:
@@ -43,6 +48,11 @@ FLOAT = [
     Rung(matmul.Tile(16, 16, 128, 4, 4, slices=16), 0, _from(256)),
     Rung(matmul.Tile(32, 32, 32, 4, 4, slices=4), 0),
 ]
+# Splitting floats costs more than it saves in a small tile.
+FLOAT_ON_UNITS = [
+    Rung(matmul_halves.Tile(128, 128, 32, 2, 4), 250, _from(128), _from(96)),
+    Rung(matmul_halves.Tile(128, 64, 32, 4, 2), 60, _from(128), _from(48)),
+]
 # Large products on matrix units are bound by the cache's bandwidth, so the largest tile that fills the GPU wins.
 HALF = [
     Rung(matmul_units.Tile(128, 256, 32, 2, 4), 72, columns=_from(256)),
@@ -57,18 +67,19 @@ HALF = [
 
 
 def for_matmul(kernel: Kernel, caps: Capabilities) -> list[tuple[Dim, MatmulTile]]:
-    a, b = matmul.operands(kernel)
-    halves = caps.matrix is not None and a.node.dtype == b.node.dtype == dtypes.F16
-    width = kernel.anchors[0].shape[-1]
-    depth, columns = sym.estimate(b.rows, typical=512), sym.estimate(width, typical=512)
-    ladder: list[tuple[Dim, MatmulTile]] = []
-    for rung in HALF if halves else FLOAT:
-        tile = rung.tile
-        wasteful = tile.n > 128 and -columns % tile.n > columns // 8
-        if tile.fits(caps) and depth in rung.depth and columns in rung.columns and not wasteful:
-            groups = a.batches * sym.ceildiv(a.rows, tile.m) * sym.ceildiv(width, tile.n)
-            ladder.append((groups - rung.groups, tile))
-    return ladder
+    (a, b), (result,) = product.operands(kernel), kernel.anchors
+    depth, columns = sym.estimate(b.rows, typical=512), sym.estimate(result.shape[-1], typical=512)
+
+    def suited(rungs: Sequence[Rung]) -> list[Rung]:
+        fitting = (rung for rung in rungs if rung.tile.fits(caps) and depth in rung.depth and columns in rung.columns)
+        return [rung for rung in fitting if rung.tile.n <= 128 or -columns % rung.tile.n <= columns // 8]
+
+    rungs = suited(FLOAT)
+    if caps.matrix is not None and a.node.dtype == b.node.dtype == dtypes.F16:
+        rungs = suited(HALF)
+    elif caps.matrix is not None and dtypes.is_float(result.dtype) and (first := suited(FLOAT_ON_UNITS)):
+        rungs = first + [rung for rung in rungs if rung.results < first[-1].results]
+    return [(product.workgroups(kernel, rung.tile.m, rung.tile.n) - rung.groups, rung.tile) for rung in rungs]
 
 
 # For each kind of attention, the first tile that fits.

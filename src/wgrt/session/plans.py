@@ -17,14 +17,14 @@ from wgrt.device.context import Array, Context, to_host
 from wgrt.device.pool import Lease
 from wgrt.device.replay import Replay
 from wgrt.frontend.model import Shapes
-from wgrt.frontend.tensors import type_code
-from wgrt.ir import dtypes, guards
+from wgrt.ir import guards
 from wgrt.ir.evaluate import evaluate
 from wgrt.ir.graph import Node
 from wgrt.ir.program import Evaluate, Fetch, Nested, Repeat, map_nested
 from wgrt.plan.data import HostStep
 from wgrt.session import loops
 from wgrt.session.memory import Memory, remembering
+from wgrt.session.reports import fetched_numbers, loop_numbers
 from wgrt.session.supply import Supply
 from wgrt.session.weights import upload
 
@@ -93,9 +93,7 @@ class Plans:
         """The results of a host step, and the numbers that it reports."""
         match step.task:
             case Fetch():
-                array = to_host(args[0])
-                numeric = dtypes.kind(array.dtype) in "iu"
-                return [], (array if numeric else array.view(f"u{array.itemsize}")).reshape(-1).tolist()
+                return [], fetched_numbers(to_host(args[0]))
             case Evaluate(root, leaves):
                 return [evaluate(root, dict(zip(leaves, map(to_host, args))), sizes)], []
             case Repeat(body):
@@ -103,8 +101,7 @@ class Plans:
                     self._bodies[step] = Plans(Supply.of(body), self.context, self._weights)
                     self._bodies[step].seeds = self.seeds
                 results = loops.repeat(step.task, args, self._bodies[step].run, step.origin)
-                facts = ((type_code(x.dtype), len(x.shape), *x.shape) for x in results)
-                return results, [number for fact in facts for number in fact]
+                return results, loop_numbers((x.dtype, x.shape) for x in results)
         return [np.array(seed, np.int32)], []
 
     def host_steps(self) -> list[str]:

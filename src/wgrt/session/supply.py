@@ -89,7 +89,7 @@ class Supply:
         name = device if shapes is None else f"{device}-{cache.name_of(shapes, reported)}"
         for other in [] if not shelf else [name] if shapes is None else self._likeliest(shelf, name):
             match self._ahead.pop(other, None) or (shelf and shelf.get(other)):
-                case (Plan() as plan, dict(weights)) if shapes is None or admits(plan, shapes, reported):
+                case (Plan() as plan, weights) if shapes is None or admits(plan, shapes, reported):
                     return Supplied(plan, weights)
                 case "deferred":
                     raise guards.NeedsHints

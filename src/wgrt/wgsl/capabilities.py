@@ -30,6 +30,7 @@ class Capabilities:
     storage_buffers: int = 8
     binding_bytes: int = 128 << 20
     buffer_bytes: int = 256 << 20
+    on_cpu: bool = False  # a software adapter, on which barriers are dear
 
     def pages(self, tensor: Node) -> int:
         """How many bindings it takes to reach the whole of a tensor."""

@@ -1,0 +1,178 @@
+"""The float32 matrix product on float16 subgroup matrices, at the accuracy of float32.
+
+A value is split into a high half, which is its float16, and a low half, which is the float16 of 2048 times the rest.
+Together they hold 22 bits. Three products of halves then stand for one of floats; low times low is too small to count.
+
+That needs the largest value of each row of `a` and each column of `b` to be well within the range of float16. A
+workgroup notes these as it goes. If one is not, it scales them all by powers of two and computes its tile again.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from wgrt.ir import symbolic as sym
+from wgrt.ir.kernel import Kernel
+from wgrt.kernels import matmul_units
+from wgrt.kernels.hooks import Edges, Hooks, render, store_all
+from wgrt.kernels.matmul_units import RESULTS, Layout
+from wgrt.kernels.product import operands
+from wgrt.wgsl.shader import Launch, Shader, Target
+
+CHUNK = 1024  # terms. Matrix units round their sums toward zero, so a longer sum is put together outside them.
+
+TEMPLATE = (
+    """
+#if chunks
+var totals: array<array<vec4f, {{ share }}>, {{ rows|length }}>;
+for (var start = 0u; start < {{ walk.depth }}; start += {{ chunk }}u) {
+#else
+{
+  const start = 0u;
+#endif
+  let end = min(start + {{ chunk }}u, {{ walk.depth }});
+  #for i in rows
+  {% for j in cols %}var c{{ i }}_{{ j }}: Sums; var d{{ i }}_{{ j }}: Sums; {% endfor +%}
+  #endfor
+  workgroupBarrier();
+  for (var e = t; e < {{ lines }}u; e += {{ threads }}u) { atomicStore(&tops[e], 0u); }
+  if (t == 0u) { atomicStore(&out_of_range, 0u); }
+  var again = 0u;
+  loop {
+    #for i in rows
+    {% for j in cols %}c{{ i }}_{{ j }} = Sums(); d{{ i }}_{{ j }} = Sums(); {% endfor +%}
+    #endfor
+    {{ walk.a.each("var top_{name} = 0.0;") }}
+    var top_b = mat2x4f();
+    #set prepare
+    {{ walk.a.each("top_{name} = largest(top_{name}, {name});") }}
+    {{ walk.b.each("top_b = larger(top_b, {name});") }}
+    for (var trip = 0u; trip < again; trip++) {  // as a loop, it costs nothing when it is skipped
+      {{ walk.a.each("{name} = scaled_row({name}, {row});") }}
+      {{ walk.b.each("{name} = scaled_columns({name}, {col});") }}
+    }
+    #endset
+    #call walk.steps(start="start", end="end", prepare=prepare, compact=True)
+    #for step in range(steps)
+    {
+      #for j in cols
+      let b{{ j }} = {{ right(step, j) }};
+      let b_low{{ j }} = {{ right(step, j, 1) }};
+      #endfor
+      #for i in rows
+      let a{{ i }} = {{ left(step, i) }};
+      let a_low{{ i }} = {{ left(step, i, 1) }};
+      #for j in cols
+      d{{ i }}_{{ j }} = subgroupMatrixMultiplyAccumulate(a{{ i }}, b_low{{ j }}, d{{ i }}_{{ j }});
+      c{{ i }}_{{ j }} = subgroupMatrixMultiplyAccumulate(a{{ i }}, b{{ j }}, c{{ i }}_{{ j }});
+      d{{ i }}_{{ j }} = subgroupMatrixMultiplyAccumulate(a_low{{ i }}, b{{ j }}, d{{ i }}_{{ j }});
+      #endfor
+      #endfor
+    }
+    #endfor
+    #endcall
+    if (again != 0u) { break; }
+    {{ walk.a.each("atomicMax(&tops[{row}], bitcast<u32>(top_{name}));") }}
+    let first = {{ tile.m }}u + t % {{ tile.n // 8 }}u * 8u;
+    #for lane in range(8)
+    atomicMax(&tops[first + {{ lane }}u], bitcast<u32>(top_b[{{ lane // 4 }}][{{ lane % 4 }}]));
+    #endfor
+    workgroupBarrier();
+    for (var e = t; e < {{ lines }}u; e += {{ threads }}u) {
+      let top = bitcast<f32>(atomicLoad(&tops[e]));
+      if (top > 0.0 && (top < 0x1p-12f || top > 65504.0)) { atomicStore(&out_of_range, 1u); }
+    }
+    again = workgroupUniformLoad(&out_of_range);
+    if (again == 0u) { break; }
+  }
+"""
+    + RESULTS
+    + "}"
+)
+
+FINISH_BAND = """
+#for row, (high, low) in results
+var sum{{ loop.index0 }} = joined({{ high }}, {{ low }}, again != 0u, {{ row }}, c);
+#if chunks
+sum{{ loop.index0 }} += totals[band][{{ loop.index0 }}];
+totals[band][{{ loop.index0 }}] = sum{{ loop.index0 }};
+#endif
+#endfor
+if (end == {{ depth }}) {{ stores }}
+"""
+
+DECLARATIONS = """
+var<workgroup> tops: array<atomic<u32>, {{ lines }}>;  // of the rows, then of the columns
+var<workgroup> out_of_range: atomic<u32>;
+
+fn larger(top: mat2x4f, v: mat2x4f) -> mat2x4f { return mat2x4f(max(top[0], abs(v[0])), max(top[1], abs(v[1]))); }
+
+fn largest(top: f32, v: mat2x4f) -> f32 {
+  let m = max(abs(v[0]), abs(v[1]));
+  return max(max(max(m.x, m.y), max(m.z, m.w)), top);
+}
+
+// The power of two that brings a row's or a column's largest value to between 2^14 and 2^15.
+fn shift(line: u32) -> i32 { return min(141 - i32(atomicLoad(&tops[line]) >> 23u), 126); }
+
+fn shifts(col: u32) -> vec4i {
+  let line = {{ tile.m }}u + 4u * col;
+  return vec4i(shift(line), shift(line + 1u), shift(line + 2u), shift(line + 3u));
+}
+
+fn scaled(v: vec4f, by: vec4i) -> vec4f { return v * bitcast<vec4f>((by + 127) << vec4u(23)); }
+
+fn scaled_row(v: mat2x4f, row: u32) -> mat2x4f { return v * scaled(vec4f(1), vec4i(shift(row))).x; }
+
+fn scaled_columns(v: mat2x4f, col: u32) -> mat2x4f {
+  return mat2x4f(scaled(v[0], shifts(2u * col)), scaled(v[1], shifts(2u * col + 1u)));
+}
+
+// The zero keeps the compiler from cancelling the rounding.
+fn halves(v: vec2f) -> vec2u {
+  let high = pack2x16float(v);
+  return vec2u(high, pack2x16float((v - unpack2x16float(high ^ sizes.zero)) * 2048.0));
+}
+
+fn stash(at: u32, v: mat2x4f) {
+  let p = halves(v[0].xy);
+  let q = halves(v[0].zw);
+  let r = halves(v[1].xy);
+  let s = halves(v[1].zw);
+  tile[at] = vec4u(p.x, q.x, r.x, s.x);
+  tile[at + {{ tile.plane_size }}u] = vec4u(p.y, q.y, r.y, s.y);
+}
+
+// The low half of an infinity is NaN, so a sum of high halves that is not finite stands alone.
+fn joined(high: vec4f, low: vec4f, again: bool, row: u32, col: u32) -> vec4f {
+  let finite = (bitcast<vec4u>(high) & vec4u(0x7f800000u)) != vec4u(0x7f800000u);
+  let sum = select(high, fma(low, vec4f(0x1p-11f), high), finite);
+  if (!again) { return sum; }
+  let back = clamp(-shift(row) - shifts(col), vec4i(-252), vec4i(252));
+  return ldexp(ldexp(sum, back / 2), back - back / 2);
+}
+"""
+
+
+@dataclass(frozen=True)
+class Tile(matmul_units.Tile):
+    """A stage holds the high halves of both operands, then the low ones. `c` sums high times high, and `d` the rest."""
+
+    planes = "cd"
+
+    def extra_bytes(self) -> int:
+        return 4 * (self.m + self.n) + 16
+
+
+def write(kernel: Kernel, target: Target, tile: Tile) -> list[Launch]:
+    shader = Shader(target)
+    (a, b), hooks = operands(kernel), Hooks(shader, kernel)
+    hooks.load_eight("load_a", a, Edges(tile.m, tile.k, summed="col"))
+    hooks.load_eight("load_b", b, Edges(tile.k, tile.n, summed="row"))
+    hooks.store(a.batch_rank, Edges(tile.m, tile.n))
+    layout = Layout.of(shader, kernel, tile, "mat2x4f", "stash({at}, {name});")
+    results, chunks = layout.results(), not sym.proves(CHUNK - b.rows)
+    stores = store_all((f"row0 + {row}", "col0 * 2u + c", f"sum{k}") for k, (row, _) in enumerate(results))
+    band = render(FINISH_BAND, results=results, chunks=chunks, depth=layout.walk.depth, stores=stores)
+    holes = {"chunk": CHUNK, "chunks": chunks, "share": len(results), "lines": tile.m + tile.n}
+    return layout.finish("halves", TEMPLATE, DECLARATIONS, finish_band=band, **holes)

@@ -1,0 +1,108 @@
+"""What the tiled matrix products share: which tile a workgroup takes, and its walk along `k`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from wgrt.ir import symbolic as sym
+from wgrt.ir.kernel import Kernel
+from wgrt.ir.symbolic import Dim
+from wgrt.kernels.hooks import Matrices, Staged, render
+from wgrt.wgsl.shader import Shader
+
+ORIGIN = """
+let batch = group / {{ tiles }};
+let row0 = group % {{ tiles }} / {{ across }} * {{ m }}u;
+let col0 = group % {{ across }} * {{ vectors }}u;
+"""
+
+# The next step's operands wait in registers while this one computes. With two stages of workgroup memory, a step needs
+# one barrier. The first fetch can come before the loop, which runs faster, or be a trip of it, which compiles faster.
+STEPS = """
+#macro fetch(k)
+{{ a.fetch("row0", "%s / %du" % (k, step // a.cols)) }}
+{{ b.fetch(k, "col0") }}
+#endmacro
+#set stash
+{{ prepare }}
+{{ a.stash("tile", "stage") }}
+{{ b.stash("tile", "stage + %du" % b_start) }}
+workgroupBarrier();
+#endset
+#set turn = "stage = %du - stage;" % stage_size if stages == 2 else "workgroupBarrier();"
+{{ a.declare(word) }}
+{{ b.declare(word) }}
+var stage = 0u;
+#if compact
+for (var k = {{ start }}; ; k += {{ step }}u) {
+  if (k < {{ end }}) {
+    {{ fetch("k") }}
+  }
+  if (k > {{ start }}) {
+    {{ compute }}
+  }
+  if (k >= {{ end }}) { break; }
+  {{ turn }}
+  {{ stash }}
+}
+#else
+{{ fetch(start) }}
+for (var k = {{ start }} + {{ step }}u; k < {{ end }} + {{ step }}u; k += {{ step }}u) {
+  {{ stash }}
+  if (k < {{ end }}) {
+    {{ fetch("k") }}
+  }
+  {{ compute }}
+  {{ turn }}
+}
+#endif
+"""
+
+
+def operands(kernel: Kernel) -> tuple[Matrices, Matrices]:
+    a, b = kernel.anchors[0].args
+    return Matrices(a, len(b.shape) - 2), Matrices(b, len(b.shape) - 2)
+
+
+def _grid(kernel: Kernel, m: int, n: int) -> tuple[Dim, Dim]:
+    return sym.ceildiv(operands(kernel)[0].rows, m), sym.ceildiv(kernel.anchors[0].shape[-1], n)
+
+
+def workgroups(kernel: Kernel, m: int, n: int) -> Dim:
+    return operands(kernel)[0].batches * sym.product(_grid(kernel, m, n))
+
+
+@dataclass(frozen=True)
+class Walk:
+    """`a` and `b` are one step's tiles. In a stage of the array `tile`, `b` starts at `b_start`."""
+
+    shader: Shader
+    kernel: Kernel
+    a: Staged
+    b: Staged
+    word: str  # the type of what the load hooks give
+    b_start: int
+    stage_size: int
+    stages: int
+
+    def origin(self) -> str:
+        """Statements that define `batch`, `row0` and `col0`, which counts vectors."""
+        size, step = self.shader.size, self.b.rows
+        down, across = _grid(self.kernel, self.a.rows, self.b.cols * step // self.a.cols)
+        holes = {"tiles": size(down * across), "across": size(across)}
+        return render(ORIGIN, **holes, m=self.a.rows, vectors=self.b.cols)
+
+    @property
+    def depth(self) -> str:
+        return self.shader.size(operands(self.kernel)[1].rows)
+
+    def steps(
+        self, caller: Callable[[], str], start: str = "0u", end: str = "", prepare: str = "", compact: bool = False
+    ) -> str:
+        """The loop, for a template's `call` block, which computes on the tiles at `stage`.
+
+        `prepare` works on a step's operands before they leave the registers.
+        """
+        holes = {"start": start, "end": end or self.depth, "prepare": prepare, "compute": caller().strip()}
+        return render(STEPS, **vars(self), **holes, step=self.b.rows, compact=compact)
