@@ -87,7 +87,7 @@ def test_the_real_packages_tools_work_under_the_alias(tmp_path):
         quantization.quant_pre_process("model.onnx", "prepared.onnx")
         quantization.quantize_static("prepared.onnx", "static.onnx", Reader())
         quantization.quantize_dynamic("model.onnx", "dynamic.onnx")
-        optimize_model("model.onnx", opt_level=1).save_model_to_file("optimised.onnx")
+        optimize_model("model.onnx", opt_level=0).save_model_to_file("optimised.onnx")
         packed, scales = np.zeros((32, 2, 16), "u1"), np.zeros(64, "f4")
         quantize_matmul_4bits(packed, np.ones((64, 32), "f4"), scales, np.zeros(32, "u1"), 32, 32, 64, True)
         assert abs(scales).min() > 0

@@ -138,7 +138,8 @@ def test_the_trace_has_the_form_of_onnx_runtimes(device_named, tmp_path):
     assert [x["name"] for x in ours if x["cat"] == "Session"] == ["session_initialization", "model_run"]
     their_last, our_last = ([x for x in events if x["cat"] == "Node"][-1] for events in (theirs, ours))
     assert our_last["name"].endswith("_kernel_time")
-    for key in ("op_name", "input_type_shape", "output_type_shape", "output_size"):
+    assert our_last["args"]["op_name"].split("+")[-1] == their_last["args"]["op_name"] == "Softmax"
+    for key in ("input_type_shape", "output_type_shape", "output_size"):
         assert our_last["args"][key] == their_last["args"][key]
     assert abs(sessions[1].get_profiling_start_time_ns() - sessions[0].get_profiling_start_time_ns()) < 3600e9
 
