@@ -71,14 +71,15 @@ class InferenceSession:
             raise InvalidArgument(f"sess_options must be wgrt's SessionOptions, not {type(sess_options)}.")
         for name in kwargs.keys() - _KEYWORDS:
             raise no_such("argument", name, _ARGUMENTS)
-        # Packages read `_model_path` and `_model_bytes`.
+        # Packages read `_model_path`, `_model_bytes`, `_providers` and `_provider_options`.
         self._model_path = os.fspath(path_or_bytes) if isinstance(path_or_bytes, str | os.PathLike) else None
         self._model_bytes = None if isinstance(path_or_bytes, str | os.PathLike) else bytes(path_or_bytes)
         self._model_source = self._model_bytes or b"" if self._model_path is None else os.path.abspath(self._model_path)
         self._model_digests: dict[str, str] = {}  # by location, what the files held when the session was pickled
         self._sess_options = copy(sess_options) or SessionOptions()
-        self._webgpu = {**self._sess_options._webgpu, **webgpu_options(providers, provider_options)}
-        self._held: _Opened | None = self._open(self._webgpu, self._new_trace())
+        webgpu = {**self._sess_options._webgpu, **webgpu_options(providers, provider_options)}
+        self._providers, self._provider_options = get_available_providers(), {WEBGPU: webgpu, CPU: {}}
+        self._held: _Opened | None = self._open(webgpu, self._new_trace())
         if path := self._sess_options.optimized_model_filepath:
             from wgrt.session.saving import save_model
 
@@ -111,7 +112,7 @@ class InferenceSession:
     def _opened(self) -> _Opened:
         # Not while unpickling: an error there hangs a process pool, and a scheduler that holds a session has no GPU.
         if self._held is None:
-            self._held = self._open(self._webgpu, self._new_trace())
+            self._held = self._open(self._provider_options[WEBGPU], self._new_trace())
         return self._held
 
     @property
@@ -127,7 +128,7 @@ class InferenceSession:
         return self._opened.plans.context
 
     def __getstate__(self) -> dict[str, Any]:
-        if self._webgpu.get("device") is not None:
+        if self._provider_options[WEBGPU].get("device") is not None:
             raise InvalidArgument("A session that was given a `device` cannot be pickled. Choose one by its options.")
         digests = self._model_digests
         if self._held is not None:
@@ -153,13 +154,10 @@ class InferenceSession:
         return copy(self._sess_options)
 
     def get_providers(self) -> list[str]:
-        return get_available_providers()
+        return list(self._providers)
 
     def get_provider_options(self) -> dict[str, dict[str, Any]]:
-        """The WebGPU provider's are those that were given, as text."""
-        return {WEBGPU: {name: x if name == "device" else str(x) for name, x in self._webgpu.items()}, CPU: {}}
-
-    _providers, _provider_options = property(get_providers), property(get_provider_options)  # packages read these
+        return {name: dict(options) for name, options in self._provider_options.items()}
 
     def set_providers(
         self, providers: Providers | None = None, provider_options: Sequence[Mapping[str, Any]] | None = None
@@ -169,7 +167,7 @@ class InferenceSession:
             webgpu = {**self._sess_options._webgpu, **given}
             if self._held is not None and open_context(webgpu) is not self._context:
                 self._held = self._open(webgpu, self._held.trace)
-            self._webgpu = webgpu
+            self._provider_options = {WEBGPU: webgpu, CPU: {}}
 
     def get_host_steps(self) -> list[str]:
         """Each node for which the host has work in the middle of a run, and why, in the plans compiled so far."""

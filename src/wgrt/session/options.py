@@ -58,7 +58,7 @@ class _Options:
 
     def __setattr__(self, name: str, value: Any) -> None:
         known = [option.name for option in fields(self)]
-        if name not in known:
+        if name not in known and type(self) in (SessionOptions, RunOptions):  # a subclass may have more
             raise AttributeError(str(no_such("option", name, (x for x in known if not x.startswith("_")))))
         super().__setattr__(name, value)
 

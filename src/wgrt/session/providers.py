@@ -84,12 +84,14 @@ def webgpu_options(
 
 
 def checked_option(name: str, value: Any) -> tuple[str, Any]:
+    """As ONNX Runtime holds it: without its prefix, and with its value as text."""
     name = str(name).removeprefix(CONFIG_PREFIX)
+    value = value if name == "device" else str(value)
     if name not in _KNOWN:
         raise no_such("provider option", name, _KNOWN)
-    if name in _TUNING and str(value) not in (allowed := _TUNING[name][1]):
+    if name in _TUNING and value not in (allowed := _TUNING[name][1]):
         raise errors.InvalidArgument(f"Option {name} is {value!r}, but must be one of {', '.join(allowed)}.")
-    if name in _REFUSED and str(value) != "0":
+    if name in _REFUSED and value != "0":
         raise errors.NotImplemented(f"Option {name} is {value!r}, but wgrt has only 0.")
     return name, value
 
@@ -102,7 +104,7 @@ def open_context(options: Mapping[str, Any]) -> Context:
     tuning = {
         ours: value
         for name, (ours, values) in _TUNING.items()
-        if name in options and (value := values[str(options[name])])
+        if name in options and (value := values[options[name]])
     }
     try:
         return context(context_id, tuning | own)
