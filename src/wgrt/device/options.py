@@ -19,7 +19,7 @@ def _choice(default: str, *allowed: str) -> Any:
 def whole_number(name: str, value: Any) -> int:
     """From a number or its digits, since options often come as text."""
     if not str(value).isdecimal():
-        raise InvalidArgument(f"Option {name} is {value!r}, but must be a whole number.")
+        raise InvalidArgument(f"Option {name} is {value}, but must be a whole number.")
     return int(value)
 
 

@@ -42,7 +42,7 @@ class Operand:
         return dtypes.nbytes(self.dtype, self.shape)
 
     def __str__(self) -> str:
-        return f"{self.dtype.name}{list(self.shape)}"
+        return f"{_fields(self.dtype) or self.dtype.name}{list(self.shape)}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -218,6 +218,10 @@ def _arguments(kernel: KernelRun) -> dict[str, Any]:
 
 
 def _type_shape(operand: Operand) -> dict[str, list[int]]:
-    """As ONNX Runtime writes it, `{"float": [2, 3]}`. Structs and textures have no name in ONNX."""
-    dtype = operand.dtype
-    return {", ".join(dtype.names) if dtype.names else type_name(dtype)[len("tensor(") : -1]: list(operand.shape)}
+    """As ONNX Runtime writes it, `{"float": [2, 3]}`."""
+    return {_fields(operand.dtype) or type_name(operand.dtype)[len("tensor(") : -1]: list(operand.shape)}
+
+
+def _fields(dtype: np.dtype) -> str:
+    """What stands for the name of a struct or a texture."""
+    return ", ".join(dtype.names or ())

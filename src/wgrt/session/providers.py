@@ -102,9 +102,7 @@ def open_context(options: Mapping[str, Any]) -> Context:
     own |= {name: whole_number(name, own[name]) for name in ("device_id", "adapter_index") if name in own}
     context_id = own.pop("device_id", 0)
     tuning = {
-        ours: value
-        for name, (ours, values) in _TUNING.items()
-        if name in options and (value := values[options[name]])
+        ours: value for name, (ours, values) in _TUNING.items() if name in options and (value := values[options[name]])
     }
     try:
         return context(context_id, tuning | own)
