@@ -45,3 +45,10 @@ def test_with_no_adapter(flags, tmp_path):
     done = python(program, VK_DRIVER_FILES=str(tmp_path / "none.json"), XDG_CACHE_HOME=str(tmp_path))
     assert (done.returncode, "installed" in done.stdout) == (1, bool(flags))
     assert software.INSTALL_COMMAND in done.stderr and "Traceback" not in done.stderr
+
+
+def test_as_json(wgrt):
+    report, chosen = wgrt("doctor", "--json").json, adapters.candidates(DeviceOptions.resolve({}))[0]
+    assert report["default"] == {"name": chosen.name, "driver": chosen.driver.name}
+    listed = next(x for x in report["drivers"][chosen.driver.name] if x["name"] == chosen.name)
+    assert (listed["features"], listed["adapter_index"]) == (chosen.features, 0)

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from wgrt.cli import display
+from wgrt.errors import InvalidArgument
 
 if TYPE_CHECKING:
     from wgrt.tools.case import Case
@@ -34,7 +35,7 @@ def target(*flags: str, suffixes: tuple[str, ...], help: str) -> Any:
     """An option that names a file to write. A bad one is refused before any work is done."""
 
     def checked(path: Path | None) -> Path | None:
-        from wgrt.tools.files import check_target
+        from wgrt.files import check_target
 
         if path is not None:
             check_target(path := path.expanduser(), suffixes)
@@ -78,7 +79,12 @@ def takes_case(command: Callable[..., None]) -> Callable[..., None]:
     @wraps(command)
     def with_case(**arguments: Any) -> None:
         case = _case(**{name: arguments.pop(name) for name in shared})
-        command(case, **arguments)
+        try:
+            command(case, **arguments)
+        except InvalidArgument as error:
+            if case.drawn and " node " in str(error):
+                raise InvalidArgument(f"{error} Inputs were drawn: try --dim, --shape or --input.") from None
+            raise
 
     parameters = [*shared.values(), *own]
     with_case.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]

@@ -2,11 +2,13 @@
 
 The search runs stretches of the model, each compiled and fused as usual, and never reads every tensor out: that would
 undo the fusion in which a fault may lie. It finds the shortest start of the model that differs, and then the shortest
-end of that which still differs when it is fed the CPU's values.
+end of that which still differs when it is fed the CPU's values. Where rounding explains an error so large that a fault
+could hide in it, each half of the stretch is compared by itself.
 """
 
 from __future__ import annotations
 
+import re
 from bisect import bisect_left
 from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass
@@ -16,6 +18,7 @@ from typing import Any
 import numpy as np
 import onnx
 
+from wgrt.frontend.tensors import dtype_of, type_name
 from wgrt.session.feeds import Signature
 from wgrt.session.inference import InferenceSession
 from wgrt.session.plans import Plans
@@ -26,14 +29,8 @@ from wgrt.tools.parts import Parts
 
 TRIALS = 4
 MARGIN = 4  # how many times what shaking did is still put down to rounding
-_NUMPY_TYPES = (
-    "float",
-    "float16",
-    "double",
-    "bool",
-    "string",
-    *(f"{u}int{n}" for u in ("", "u") for n in (8, 16, 32, 64)),
-)
+TRUSTED = 2e-3  # a mean error beyond this is looked into, even if rounding explains it
+_PLAIN = re.compile(r"tensor\((float|float16|double|bool|string|u?int(8|16|32|64))\)")
 
 Values = dict[str, Any]
 
@@ -52,10 +49,9 @@ class Comparison:
 
     def report(self) -> Report:
         got, want = ([describe(*pair) for pair in tensors(self.name, x)] for x in (self.got, self.want))
-        numbers = zip(
-            ("error", "mean_error", "allowed", "mean_allowed"), [*self.error.tolist(), *self.allowed.tolist()]
-        )
-        return {"name": self.name, "agrees": self.agrees, **dict(numbers), "wgrt": got, "cpu": want}
+        (error, mean_error), (allowed, mean_allowed) = self.error.tolist(), self.allowed.tolist()
+        numbers = {"error": error, "allowed": allowed, "mean_error": mean_error, "mean_allowed": mean_allowed}
+        return {"name": self.name, "agrees": self.agrees, **numbers, "wgrt": got, "cpu": want}
 
 
 def check(case: Case, tolerance: float | None = None) -> Report:
@@ -66,12 +62,12 @@ def check(case: Case, tolerance: float | None = None) -> Report:
     checker = _Checker(session, case.feeds, tolerance)
     names, random = checker.parts.outputs, checker.parts.random
     outputs = checker.compare(names, {}, None if random else dict(zip(names, session.run(names, case.feeds))))
-    agrees = all(output.agrees for output in outputs)
+    found = checker.search(0, len(checker.parts), outputs)
     return case.heading(session) | {
-        "agrees": agrees,
+        "agrees": found is None and all(output.agrees for output in outputs),
         "outputs": [output.report() for output in outputs],
         "random": random,
-        "first_difference": None if agrees else checker.first_difference(),
+        "first_difference": found,
     }
 
 
@@ -82,29 +78,37 @@ class _Checker:
         self.parts = Parts(self.model, feeds)
         self.random = self.on_cpu(self.parts.for_peer(self.parts.random, {}), {}) if self.parts.random else {}
 
-    def first_difference(self) -> Report | None:
+    def search(self, start: int, end: int, results: list[Comparison]) -> Report | None:
+        """The first difference among these nodes, whose `results` are known."""
+        if not all(result.agrees for result in results):
+            return self.first_difference(start, end)
+        if self.tolerance is not None or end - start < 2 or all(result.error[1] <= TRUSTED for result in results):
+            return None
+        halves = (start, (start + end) // 2), ((start + end) // 2, end)
+        return next(filter(None, (self.search(*half, self.compare_nodes(*half)) for half in halves)), None)
+
+    def first_difference(self, first: int, last: int) -> Report | None:
         """None if the outputs differ only when the model is compiled as the file has it."""
-        labels = self.parts.labels
 
         @cache
         def difference(start: int, end: int) -> Report | None:
-            progress.info("Comparing nodes %d to %d of %d", start + 1, end, len(labels))
-            wrong = (c.report() for c in self.compare_nodes(start, end) if not c.agrees)
-            return next(wrong, None)
+            return next((result.report() for result in self.compare_nodes(start, end) if not result.agrees), None)
 
-        end = bisect_left(range(len(labels)), True, key=lambda end: bool(difference(0, end)))
-        if not difference(0, end):
+        end = bisect_left(range(last), True, first + 1, key=lambda end: bool(difference(first, end)))
+        if not difference(first, end):
             return None
         span = 1  # most faults lie in a few nodes, which are quick to compile
-        while span < end and not difference(end - span, end):
+        while span < end - first and not difference(end - span, end):
             span *= 2
-        spans = span // 2 + 1, min(span, end)
+        spans = span // 2 + 1, min(span, end - first)
         start = end - bisect_left(range(end + 1), True, *spans, key=lambda span: bool(difference(end - span, end)))
         if difference(start, start + 1):
             end = start + 1
-        return {"node": labels[end - 1], "together_with": labels[start : end - 1], "tensor": difference(start, end)}
+        *others, node = self.parts.labels[start:end]
+        return {"node": node, "together_with": others, "tensor": difference(start, end)}
 
     def compare_nodes(self, start: int, end: int) -> list[Comparison]:
+        progress.info("Comparing nodes %d to %d of %d", start + 1, end, len(self.parts))
         outputs = self.plain(self.parts.crossing(start, end))
         earlier = [name for name in self.plain(self.parts.made(0, start)) if name in self.parts.varying]
         reads = self.parts.reads(outputs, earlier)
@@ -130,13 +134,16 @@ class _Checker:
         return comparisons
 
     def shaken(self, outputs: list[str], given: Values) -> Iterator[Values]:
+        """A trial fails if a size flips, and no longer fits a given tensor. If all do, nothing is known."""
+        failures = 0
         for trial in range(TRIALS):
             part = self.parts.for_peer(outputs, given)
             rounding.shake(part, self.types, self.parts.varying, trial)
             try:
                 yield self.on_cpu(part, given)
-            except peer.PeerError:  # a size flipped, and no longer fits a given tensor
-                continue
+            except peer.PeerError:
+                if (failures := failures + 1) == TRIALS:
+                    raise
 
     @cached_property
     def types(self) -> Mapping[str, str]:
@@ -144,14 +151,12 @@ class _Checker:
         part = self.parts.for_peer(self.parts.made(0, len(self.parts)), {})
         with peer.reporting():
             session = self.open_on_cpu(part)
-        types = {
-            x.name: f"tensor({onnx.TensorProto.DataType.Name(x.data_type).lower()})" for x in part.graph.initializer
-        }
+        types = {tensor.name: type_name(dtype_of(tensor.data_type)) for tensor in part.graph.initializer}
         return types | {arg.name: arg.type for arg in (*session.get_inputs(), *session.get_outputs())}
 
     def plain(self, names: list[str]) -> list[str]:
         """Those that ONNX Runtime can hand over as arrays."""
-        return [name for name in names if self.types[name].removeprefix("tensor(")[:-1] in _NUMPY_TYPES]
+        return [name for name in names if _PLAIN.fullmatch(self.types[name])]
 
     def on_gpu(self, outputs: list[str], given: Values) -> Values:
         supply = Supply.of(self.parts.for_wgrt(outputs, given))  # which stays out of the disk cache

@@ -19,7 +19,7 @@ from wgrt.tools.inputs import Feeds
 
 Shape = tuple[int, ...]
 
-LENGTH, IMAGE_EDGE = 16, 224
+LENGTH, SAMPLES, IMAGE_EDGE = 16, 512, 224
 MAX_BYTES = 1 << 32  # the limit of one tensor on any device
 _KEEP_VALUES = ("Cast", "Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Slice", "Expand")
 _WORDS = np.array(["the", "quick", "brown", "fox", "jumps", "over", "a", "lazy", "dog"], object)
@@ -97,7 +97,11 @@ class _Sizes:
             return self.past + self.length
         if len(terms) > 1:
             return sum(int(term) if term.isdecimal() else self._size(declared, axis, term) for term in terms)
-        size = 1 if "batch" in str(dim) or (axis == 0 and rank > 1) else IMAGE_EDGE if rank == 4 else LENGTH
+        if "batch" in str(dim) or (axis == 0 and rank > 1) or re.fullmatch(r"state|[hc]\d?", declared.name):
+            size = 1
+        else:
+            sound = rank == 2 and declared.dtype == dtypes.F32
+            size = IMAGE_EDGE if rank == 4 else SAMPLES if sound else LENGTH
         return self._named.setdefault(dim, size) if dim and terms else size
 
     def _shared(self, dim: str | None) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import re
 import zlib
 from collections import Counter
@@ -36,7 +37,7 @@ def read_inputs(arguments: Iterable[str], signature: Signature) -> Feeds:
 
 def _read_argument(argument: str, signature: Signature) -> Iterator[tuple[str, Any]]:
     name, equals, text = (part.strip() for part in argument.partition("="))
-    if not equals or (name not in signature.inputs and Path(argument).suffix.lower() in _READERS):
+    if not equals or (name not in signature.inputs and os.path.isfile(os.path.expanduser(argument))):
         path = Path(argument).expanduser()
         value = _read_file(path)
         yield from value.items() if isinstance(value, dict) else [(_name_for(path, signature), value)]
@@ -104,7 +105,12 @@ def _parse_json(text: str | bytes) -> Any:
             raise ValueError(f"it has the key {repeated[0]!r} twice")
         return dict(pairs)
 
-    return json.loads(text, object_pairs_hook=unique)
+    try:
+        return json.loads(text, object_pairs_hook=unique)
+    except json.JSONDecodeError as error:
+        rest = error.doc[error.pos : error.pos + 20].partition("\n")[0]
+        found = f"where it has {rest!r}" if rest else "where it ends"
+        raise ValueError(f"{error.msg} at line {error.lineno}, column {error.colno}, {found}") from None
 
 
 _READERS: dict[str, Callable[[Path], Any]] = {

@@ -9,10 +9,10 @@ from zipfile import ZipFile
 import numpy as np
 
 from wgrt.errors import InvalidArgument
+from wgrt.files import replacing
 from wgrt.ir import dtypes
 from wgrt.tools import Report, progress
 from wgrt.tools.case import Case, describe, tensors
-from wgrt.tools.files import replacing
 from wgrt.tools.formats import to_json
 
 SHOWN = 6  # values of each output

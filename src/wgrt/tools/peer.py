@@ -30,6 +30,8 @@ def runtime() -> Any:
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     import onnxruntime
 
+    if onnxruntime.InferenceSession.__module__.startswith("wgrt"):
+        raise PeerError("Under `wgrt exec`, onnxruntime is wgrt itself, so there is nothing to compare with.")
     onnxruntime.set_default_logger_severity(4)
     return onnxruntime
 

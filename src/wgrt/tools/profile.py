@@ -6,11 +6,11 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
+from wgrt.files import replacing
 from wgrt.session import profiling
 from wgrt.session.profiling import KernelRun, Operand, Profile
 from wgrt.tools import Report, progress
 from wgrt.tools.case import Case
-from wgrt.tools.files import replacing
 from wgrt.tools.timeline import page
 
 

@@ -16,8 +16,8 @@ from onnx import TensorProto, helper, numpy_helper
 from wgrt.ir import dtypes
 from wgrt.tools.case import tensors
 
-# In float32 it is a hundred roundings, since sums are long and a GPU's functions are less exact than the CPU's.
-SHAKES = {"tensor(float)": (TensorProto.FLOAT, 1e-5), "tensor(float16)": (TensorProto.FLOAT16, 1e-3)}
+# In float32 it is dozens of roundings, since sums are long and a GPU's functions are less exact than the CPU's.
+SHAKES = {"tensor(float)": (TensorProto.FLOAT, 4e-6), "tensor(float16)": (TensorProto.FLOAT16, 1e-3)}
 MASKED = 1e4  # a value so large is usually a mask, and says nothing of the size of the others
 
 
@@ -60,7 +60,7 @@ def shake(model: onnx.ModelProto, types: Mapping[str, str], varying: set[str], t
         for position, name in enumerate(node.input):
             if types.get(name) in SHAKES and (name in varying or node.op_type.startswith(("QLinear", "QGemm"))):
                 if name not in shaken:
-                    nodes += _shaking(name, *SHAKES[types[name]], seed=len(nodes) + trial // 2, sign=(-1) ** trial)
+                    nodes += _shaking(name, *SHAKES[types[name]], trial)
                     shaken[name] = nodes[-1].output[0]
                 node.input[position] = shaken[name]
         nodes.append(node)
@@ -69,17 +69,25 @@ def shake(model: onnx.ModelProto, types: Mapping[str, str], varying: set[str], t
     model.graph.MergeFrom(graph)
 
 
-def _shaking(name: str, element_type: int, amount: float, seed: int, sign: int) -> list[onnx.NodeProto]:
-    """x + x * noise, but for whole numbers: masks and counts are exact. It needs no operator newer than opset 7."""
+def _shaking(name: str, element_type: int, amount: float, trial: int) -> list[onnx.NodeProto]:
+    """x * (1 + noise), but for whole numbers: masks and counts are exact.
+
+    The noise is the low digits of log |x|, which takes only operators that ONNX Runtime has in every opset.
+    """
     nodes: list[onnx.NodeProto] = []
 
-    def step(op_type: str, *inputs: str, **attributes: Any) -> str:
-        nodes.append(helper.make_node(op_type, inputs, [f"{name}#shaken{len(nodes)}"], **attributes))
+    def step(op_type: str, *inputs: str | float, **attributes: Any) -> str:
+        names = [
+            x if isinstance(x, str) else step("Constant", value=numpy_helper.from_array(np.array(x, np.float32)))
+            for x in inputs
+        ]
+        nodes.append(helper.make_node(op_type, names, [f"{name}#shaken{len(nodes)}"], **attributes))
         return nodes[-1].output[0]
 
     x = step("Cast", name, to=TensorProto.FLOAT)
+    finite = step("Add", step("Reciprocal", step("Add", step("Abs", x), 1e-30)), 1e-30)
+    digits = step("Mul", step("Log", finite), 1009 + 1000 * (trial // 2))
+    noise = step("Mul", step("Sub", step("Sub", digits, step("Floor", digits)), 0.5), 2 * amount * (-1) ** trial)
     inexact = step("Cast", step("Less", step("Floor", x), x), to=TensorProto.FLOAT)
-    noise = step("Mul", inexact, step("RandomUniformLike", x, low=-1.0, high=1.0, seed=float(seed)))
-    scale, one = (step("Constant", value=numpy_helper.from_array(np.array(v, np.float32))) for v in (sign * amount, 1))
-    step("Cast", step("Mul", x, step("Add", one, step("Mul", noise, scale))), to=element_type)
+    step("Cast", step("Mul", x, step("Add", step("Mul", noise, inexact), 1)), to=element_type)
     return nodes

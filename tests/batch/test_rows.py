@@ -1,0 +1,107 @@
+"""How columns become inputs and outputs, and what is refused before Ray starts."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from helpers import model
+
+import wgrt
+from wgrt.batch import job, map_parquet
+from wgrt.batch.rows import Layout, run_rows
+
+
+@pytest.fixture
+def doubled(device):
+    def run(declared, column, steps="y = Add(x, x)"):
+        session = wgrt.InferenceSession(model(f"({declared} x) => (float[] y) {{ {steps} }}"), providers=device)
+        layout = Layout({session._signature.inputs["x"]: "in"}, {}, ["y"], ["id"])
+        table = pa.table({"id": range(len(column)), "in": column})
+        result = run_rows(session, layout, table.slice(1)).to_pydict()
+        assert list(result) == ["id", "y"] and result["id"] == list(range(1, len(column)))
+        return result["y"]
+
+    return run
+
+
+SQUARES = np.arange(12, dtype="f4").reshape(3, 2, 2)
+
+
+@pytest.mark.parametrize(
+    ("declared", "column", "want"),
+    [
+        ("float[n]", [0, 1, 2], [2, 4]),
+        ("float[n, 1]", [0, 1, 2], [[2], [4]]),
+        ("float[n, m]", [[0], [1, 2], [3], [], [4, 5]], [[2, 4], [6], [], [8, 10]]),
+        ("float[n, a, b]", [[[0]], [[1, 2]], [[3], [4]], [[5, 6]]], [[[2, 4]], [[6], [8]], [[10, 12]]]),
+        ("float[n, 2, 2]", SQUARES.reshape(3, 4).tolist(), (2 * SQUARES[1:]).tolist()),
+        ("float[n, 2, 2]", pa.FixedShapeTensorArray.from_numpy_ndarray(SQUARES), (2 * SQUARES[1:]).tolist()),
+        ("float[n, m]", pa.array([[0], [1], [2]], pa.list_(pa.float16(), 1)), [[2], [4]]),
+        ("float[1, m]", [[0], [1], [2]], [[2], [4]]),
+        ("float[2]", [0, 1, 2, 3], [2, 4, 6]),
+    ],
+)
+def test_each_row_gets_its_own_result(declared, column, want, doubled):
+    assert doubled(declared, column) == want
+
+
+@pytest.mark.parametrize(
+    ("column", "says"),
+    [
+        ([[[1]], None], "missing value"),
+        ([[[1]], [[None]]], "missing value"),
+        ([[[1]], [[1], [2, 3]]], "different lengths"),
+        (["a", "1"], 'holds "1"'),
+        ([{"a": 1}, {"a": 2}], "expects float32"),
+        ([[1], [2]], "expects .n, a, b."),
+    ],
+)
+def test_a_bad_column(column, says, doubled):
+    with pytest.raises(wgrt.InvalidArgument, match=says):
+        doubled("float[n, a, b]", column)
+
+
+def test_an_output_that_is_not_by_row(doubled):
+    with pytest.raises(wgrt.InvalidArgument, match="not one item for each of 2 rows"):
+        doubled("float[n]", [1, 2, 3], "y = ReduceSum(x)")
+
+
+@pytest.mark.parametrize(
+    ("data", "settings", "says"),
+    [
+        ("nothing.parquet", {}, "no file"),
+        ("notes", {}, "holds no .parquet"),
+        ("good.parquet cut.parquet", {}, "cut.parquet cannot be read as Parquet"),
+        ("good.parquet other.parquet", {}, "'id' is string in .*other.parquet, but int64"),
+        ("empty.parquet", {}, "no rows"),
+        ("clash.parquet", {}, "column 'y', which is also an output"),
+        ("good.parquet", {"columns": {"x": "xs"}}, "no column 'xs'. Did you mean 'x'"),
+        ("good.parquet", {"columns": {"z": "x"}}, "no input 'z'"),
+        ("good.parquet", {"keep": ["name"]}, "no column 'name'"),
+        ("good.parquet", {"only": ["z"]}, "no output 'z'"),
+        ("good.parquet", {"inputs": ["x=[1]"]}, "No input of the model is left"),
+        ("good.parquet", {"batch_size": 0}, "at least 1"),
+        ("good.parquet", {"overwrite": False}, "--overwrite"),
+        ("good.parquet", {"output": "notes"}, "holds thesis.txt"),
+        ("good.parquet", {"output": "cut.parquet"}, "is a file"),
+        ("good.parquet", {"output": "no/folder"}, "no folder"),
+        ("out", {}, "holds input files"),
+    ],
+)
+def test_what_is_refused_at_once(data, settings, says, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(job, "cluster", lambda _: pytest.fail("Ray was started"))
+    Path("model.onnx").write_bytes(model("(float[n] x) => (float[n] y) { y = Neg(x) }"))
+    good = pa.table({"id": [1], "x": [1.0]})
+    os.mkdir("out"), os.mkdir("notes"), Path("notes/thesis.txt").touch()
+    tables = {"good": good, "out/wgrt-000000": good, "empty": good[:0], "clash": good.append_column("y", [[1]])}
+    for name, table in (tables | {"other": good.set_column(0, "id", [["a"]])}).items():
+        pq.write_table(table, f"{name}.parquet")
+    Path("cut.parquet").write_bytes(Path("good.parquet").read_bytes()[:-9])
+    before = sorted(Path().rglob("*"))
+    with pytest.raises(wgrt.Error, match=says):
+        map_parquet("model.onnx", data.split(), **{"output": "out", "overwrite": True} | settings)
+    assert sorted(Path().rglob("*")) == before
