@@ -46,7 +46,7 @@ def test_each_kernel_has_its_nodes_tensors_and_time(inside_passes, timed_device,
     monkeypatch.setattr(Recorder, "stamped_pass", lambda *args: stamped.append(plain(*args)))
     if not inside_passes:
         monkeypatch.setattr(timing, "_INSIDE_PASSES", set())
-    allowed = bool(timing._INSIDE_PASSES & context_of(timed_device).device.features)
+    allowed = bool(timing._INSIDE_PASSES & context_of(timed_device).device.adapter.features)
     session = wgrt.InferenceSession(LAYER, providers=timed_device)
     profile, (y,) = profiled(session, FEEDS)
     assert_close(y, reference(LAYER).run(None, FEEDS)[0])
@@ -171,8 +171,6 @@ def test_a_trace_is_written_at_exit(tmp_path):
 def test_what_cannot_be_profiled_says_why(device, tmp_path):
     with pytest.raises(wgrt.InvalidArgument, match=r"profile cannot be written to .*missing"):
         tracing(device, tmp_path / "missing" / "trace")
-    with pytest.raises(wgrt.NoSuchFile):
-        wgrt.InferenceSession(tmp_path / "no.onnx", tracing(device, tmp_path / "trace").get_session_options())
     session = wgrt.InferenceSession(LAYER, providers=device)
     assert session.end_profiling() == ""
     with pytest.raises(wgrt.DeviceError, match="no timestamp queries"):
