@@ -72,9 +72,13 @@ class InferenceSession:
         for name in kwargs.keys() - _KEYWORDS:
             raise no_such("argument", name, _ARGUMENTS)
         # Packages read `_model_path`, `_model_bytes`, `_providers` and `_provider_options`.
-        self._model_path = os.fspath(path_or_bytes) if isinstance(path_or_bytes, str | os.PathLike) else None
-        self._model_bytes = None if isinstance(path_or_bytes, str | os.PathLike) else bytes(path_or_bytes)
-        self._model_source = self._model_bytes or b"" if self._model_path is None else os.path.abspath(self._model_path)
+        self._model_path: str | None = None
+        self._model_bytes: bytes | None = None
+        if isinstance(path_or_bytes, str | os.PathLike):
+            self._model_path = os.fspath(path_or_bytes)
+            self._model_source: str | bytes = os.path.abspath(path_or_bytes)
+        else:
+            self._model_source = self._model_bytes = bytes(path_or_bytes)
         self._model_digests: dict[str, str] = {}  # by location, what the files held when the session was pickled
         self._sess_options = copy(sess_options) or SessionOptions()
         webgpu = {**self._sess_options._webgpu, **webgpu_options(providers, provider_options)}
