@@ -6,6 +6,7 @@ Prints microseconds of GPU time, a row for each tile and a column for each shape
 Every tile's results are compared with the rule's.
 """
 
+import os
 import sys
 import time
 from contextlib import nullcontext
@@ -17,7 +18,7 @@ from onnx import helper, numpy_helper
 
 import wgrt
 from wgrt.device.timing import collecting
-from wgrt.kernels import attention, matmul, matmul_units, tiles
+from wgrt.kernels import attention, matmul, matmul_halves, matmul_units, tiles
 
 PRODUCTS = [  # rows, depth, columns
     *[(16, 384, 1152), (16, 1536, 384), (128, 768, 2304), (128, 768, 768), (128, 3072, 768), (512, 384, 384)],
@@ -31,8 +32,9 @@ CONVOLUTIONS = [  # batch, channels, edge, filters, kernel, stride
 HEADS = [(12, 16, 32), (12, 128, 64), (48, 64, 32), (384, 128, 32), (192, 256, 64), (192, 197, 64), (6, 1500, 64)]
 HEADS += [(32, 1024, 128)]  # heads in all, length, head size
 
+os.environ["WGRT_CACHE"] = "off"  # a cached plan would hold the rule's tile
 WARM_UP = 0.4  # seconds; the GPU lowers its clocks while shaders compile
-F, U, A = matmul.Tile, matmul_units.Tile, attention.Tile
+F, H, U, A = matmul.Tile, matmul_halves.Tile, matmul_units.Tile, attention.Tile
 CANDIDATES = {
     "f32": [
         *[
@@ -45,7 +47,8 @@ CANDIDATES = {
         *[F(64, 128, 16, 8, 8), F(64, 64, 16, 8, 8), F(64, 64, 16, 8, 4), F(64, 64, 32, 8, 8, 2), F(64, 64, 16, 4, 4)],
         *[F(128, 32, 16, 4, 4), F(128, 32, 16, 8, 4), F(64, 32, 32, 8, 4, 2), F(32, 64, 32, 8, 4, 4)],
         *[F(32, 32, 32, 4, 4, 4), F(32, 32, 64, 4, 4, 4), F(32, 32, 64, 8, 4, 8), F(16, 32, 128, 4, 4, 8)],
-        *[F(16, 16, 128, 4, 4, 16)],
+        *[F(16, 16, 128, 4, 4, 16), H(128, 128, 32, 2, 4), H(128, 128, 32, 2, 8), H(128, 64, 32, 4, 2)],
+        *[H(64, 128, 32, 2, 4), H(64, 64, 64, 2, 4)],
     ],
     "f16": [
         *[U(128, 128, 32, 2, 2), U(128, 128, 32, 2, 4), U(128, 128, 64, 2, 4), U(128, 256, 32, 2, 4)],

@@ -33,6 +33,11 @@ def originating(label: str) -> Iterator[None]:
         _origin.reset(token)
 
 
+def origin_of(nodes: Iterable[Node]) -> str:
+    """For a node that takes the place of several: their labels, one a line."""
+    return "\n".join(dict.fromkeys(label for node in nodes for label in node.origin.splitlines()))
+
+
 def current_origin() -> str:
     return _origin.get()
 

@@ -1,13 +1,15 @@
 """Which tile to use for which sizes. A rule depends only on shapes and capabilities.
 
 Each ladder goes from the largest tile down, and takes the first that makes enough workgroups to fill a large GPU.
-benchmarks/tiles.py measures the candidates.
+benchmarks/tiles.py measures the candidates, and `wgrt tune` makes ladders for the GPU at hand.
 """
 
 from __future__ import annotations
 
+import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
+from functools import lru_cache
 
 from wgrt.ir import dtypes
 from wgrt.ir import symbolic as sym
@@ -66,19 +68,56 @@ HALF = [
 ]
 
 
+# These have not won on a large GPU, but may on another.
+OTHERS: list[MatmulTile] = [
+    *(matmul.Tile(64, 64, 16, 4, 4), matmul.Tile(64, 128, 16, 8, 8), matmul.Tile(64, 32, 32, 8, 4, slices=2)),
+    *(
+        matmul_units.Tile(128, 128, 32, 2, 2),
+        matmul_units.Tile(128, 64, 64, 4, 2),
+        matmul_halves.Tile(64, 64, 64, 2, 4),
+    ),
+]
+
+
+def candidates(caps: Capabilities) -> dict[str, dict[str, MatmulTile]]:
+    """The tiles that a device can run, by the type of the operands and by name."""
+    found: dict[str, dict[str, MatmulTile]] = {}
+    for tile in [*(rung.tile for rung in FLOAT + FLOAT_ON_UNITS + HALF), *OTHERS]:
+        kind = {matmul.Tile: "matmul", matmul_halves.Tile: "halves", matmul_units.Tile: "units"}[type(tile)]
+        if (kind == "matmul" or caps.matrix is not None) and tile.fits(caps):
+            name = f"{kind} {','.join(map(str, astuple(tile)))}"
+            found.setdefault("float16" if kind == "units" else "float32", {})[name] = tile
+    return found
+
+
+@lru_cache(maxsize=8)
+def _tuned(caps: Capabilities, family: str) -> list[Rung]:
+    """A rung is written as its tile's name, its groups, and the ends of its two ranges. Damage leaves no rung."""
+    try:
+        known, rungs = candidates(caps)[family], json.loads(caps.tuning)[family]
+        return [Rung(known[name], range(groups).stop, range(*k), range(*n)) for name, groups, k, n in rungs]
+    except (ValueError, TypeError, LookupError):
+        return []
+
+
 def for_matmul(kernel: Kernel, caps: Capabilities) -> list[tuple[Dim, MatmulTile]]:
     (a, b), (result,) = product.operands(kernel), kernel.anchors
     depth, columns = sym.estimate(b.rows, typical=512), sym.estimate(result.shape[-1], typical=512)
+    floats, units = dtypes.is_float(result.dtype), caps.matrix is not None
+    narrow = units and a.node.dtype == b.node.dtype == dtypes.F16
 
     def suited(rungs: Sequence[Rung]) -> list[Rung]:
-        fitting = (rung for rung in rungs if rung.tile.fits(caps) and depth in rung.depth and columns in rung.columns)
-        return [rung for rung in fitting if rung.tile.n <= 128 or -columns % rung.tile.n <= columns // 8]
+        return [rung for rung in rungs if rung.tile.fits(caps) and depth in rung.depth and columns in rung.columns]
 
-    rungs = suited(FLOAT)
-    if caps.matrix is not None and a.node.dtype == b.node.dtype == dtypes.F16:
-        rungs = suited(HALF)
-    elif caps.matrix is not None and dtypes.is_float(result.dtype) and (first := suited(FLOAT_ON_UNITS)):
-        rungs = first + [rung for rung in rungs if rung.results < first[-1].results]
+    rungs = suited(_tuned(caps, "float16" if narrow else "float32")) * floats
+    if not rungs or rungs[-1].groups:
+        first = suited(FLOAT_ON_UNITS) if units and floats and not narrow else []
+        rungs = first + [
+            rung
+            for rung in suited(HALF if narrow else FLOAT)
+            if (rung.tile.n <= 128 or -columns % rung.tile.n <= columns // 8)  # or much of it would be idle
+            and (not first or rung.results < first[-1].results)
+        ]
     return [(product.workgroups(kernel, rung.tile.m, rung.tile.n) - rung.groups, rung.tile) for rung in rungs]
 
 

@@ -26,7 +26,8 @@ def recognise_attention(roots: Sequence[Node], max_head: int) -> list[Node]:
         else:
             scores, product, nan_to_zero = found
             operands = *_scale_last(new[scores], new[product]), args[1]
-            new[node] = graph.Attention(node.shape, node.dtype, operands, nan_to_zero)
+            with graph.originating(graph.origin_of([_plain(node.args[0]), node])):
+                new[node] = graph.Attention(node.shape, node.dtype, operands, nan_to_zero)
         return new[node]
 
     return graph.rewrite(roots, rule)

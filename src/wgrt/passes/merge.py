@@ -49,7 +49,9 @@ def merge_products(roots: Sequence[Node]) -> list[Node]:
         group = groups[node]
         left, ends = group[0].product.args[0], [projection.end for projection in group]
         if left not in merged:
-            merged[left] = _merge(new[left], group)
+            steps = graph.walk(ends, stop=lambda n: n.constant or isinstance(n, graph.MatMul))
+            with graph.originating(graph.origin_of(step for step in steps if not step.constant)):
+                merged[left] = _merge(new[left], group)
         start = sum(end.shape[-1] for end in ends[: ends.index(node)])
         new[node] = views.narrow(merged[left], len(node.shape) - 1, start, node.shape[-1])
         return new[node]

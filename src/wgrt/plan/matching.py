@@ -30,7 +30,7 @@ def structure(values: Mapping[str, Nested[Any]]) -> list[tuple[str, int | bool]]
     return [(name, len(x) + 2 if isinstance(x, list) else x is None) for name, x in values.items()]
 
 
-def admits(plan: Plan, shapes: Mapping[str, Nested[tuple[int, ...]]], reported: Mapping[str, int]) -> bool:
+def admits(plan: Plan, shapes: Mapping[str, Nested[Any]], reported: Mapping[str, int]) -> bool:
     """Whether a run would get further on this plan: to its end, or to a host step that has not yet reported."""
     sizes: dict[str, int] = {}
     given = zip(leaves(plan.inputs.values()), leaves(shapes.values()))

@@ -186,7 +186,7 @@ def _dispatches(stage: Work, slots: dict[Node, int]) -> tuple[Dispatch, ...]:
         computed = (
             node for kernel in bundle for node in kernel.nodes() if node.args and not isinstance(node, graph.View)
         )
-        origins = tuple(dict.fromkeys(node.origin for node in computed if node.origin))
+        origins = tuple(graph.origin_of(computed).splitlines())
         flops, counts = cost_of(bundle)
         used = {_home(node): elements for node, elements in counts.items()}
         for number, launch in enumerate(launches):

@@ -22,7 +22,7 @@ from wgrt.ir.evaluate import evaluate
 from wgrt.ir.graph import Node
 from wgrt.ir.program import Evaluate, Fetch, Nested, Repeat, map_nested
 from wgrt.plan.data import HostStep
-from wgrt.session import loops
+from wgrt.session import loops, tuning
 from wgrt.session.memory import Memory, remembering
 from wgrt.session.reports import fetched_numbers, loop_numbers
 from wgrt.session.supply import Supply
@@ -36,7 +36,7 @@ class Plans:
         self, supply: Supply, context: Context, weights: WeakValueDictionary[Node, Lease] | None = None
     ) -> None:
         """With `weights`, it shares those of other plans."""
-        self.supply, self.context = supply, context
+        self.supply, self.context, self.caps = supply, context, tuning.capabilities(context)
         self.replays: list[Replay] = []  # the one that ran last comes first
         self._weights = WeakValueDictionary() if weights is None else weights
         self._bodies: WeakKeyDictionary[HostStep, Plans] = WeakKeyDictionary()
@@ -57,7 +57,7 @@ class Plans:
 
     def _compile(self, shapes: Shapes | None, reported: Mapping[str, int]) -> Replay:
         with remembering(None if self._is_body else self._memory):
-            supplied = self.supply.plan(self.context.caps, shapes, reported)
+            supplied = self.supply.plan(self.caps, shapes, reported)
 
         def while_shaders_compile() -> dict[int, Lease]:
             leases = upload(supplied.weights, self._weights, self.context, self.supply.source)
