@@ -15,6 +15,7 @@ from onnx import helper
 from wgrt.device.context import Context, DeviceTensor
 from wgrt.device.timing import collecting
 from wgrt.errors import DeviceError, InvalidArgument
+from wgrt.files import replacing
 from wgrt.frontend.loader import load
 from wgrt.frontend.tensors import type_code
 from wgrt.ir.symbolic import MAX_SIZE
@@ -23,7 +24,6 @@ from wgrt.session import tuning
 from wgrt.session.plans import Plans
 from wgrt.session.supply import Supply
 from wgrt.tools import Report, progress
-from wgrt.tools.files import replacing
 
 # Each length that is measured, and those that it stands for.
 DEPTHS = {64: (0, 128), 256: (128, 512), 1024: (512, MAX_SIZE)}
