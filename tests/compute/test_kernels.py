@@ -43,6 +43,11 @@ def test_outputs_that_are_left_out_start_at_zero(put):
             old.update_inplace(np.full(5, 9, old.dtype))
 
 
+def test_lists_and_numbers_take_the_type_of_their_parameter():
+    kernel = Kernel("y = x + f32(n);", inputs={"x": "f4", "n": "u1"}, outputs=Y)
+    assert_array_equal(kernel(x=[0.5, 1], n=2), np.float32([2.5, 3]), strict=True)
+
+
 def test_a_kernel_of_no_tensors_takes_a_grid():
     assert_array_equal(Kernel("y = f32(i);", outputs=Y)(grid=(2, 3)), ramp(2, 3))
 
@@ -175,6 +180,12 @@ def test_a_limit_on_the_device_decides_how_many_threads_run(put, threads):
         assert_array_equal(kernel(x=x, limit=put(np.int32(limit))), np.where(x < limit, x + 1, 0))
 
 
+@pytest.mark.parametrize(("threads", "grid", "message"), [(5000, 1, "'threads' is 5000"), (1, 2**30, "'grid' has")])
+def test_more_threads_than_a_device_runs_are_refused(threads, grid, message):
+    with pytest.raises(wgrt.InvalidArgument, match=message):
+        Kernel("y = 1;", outputs={"y": "u1"}, threads=threads)(grid=grid)
+
+
 def test_too_much_workgroup_memory_is_refused(put):
     kernel = Kernel("y = tile[i];", outputs=Y, uses=["var<workgroup> tile: array<vec4f, 50000>;"])
     with pytest.raises(compute.CompileError, match="800,000 bytes of workgroup memory"):
@@ -202,6 +213,7 @@ def test_a_compile_error_points_at_the_line_in_python(put, term, complaint):
         ({"y": ramp(3)}, "Output 'y' must be on the device"),
         ({"n": -1}, "'n' is -1"),
         ({"n": 1.5}, "'n' is 1.5"),
+        ({"x": [1e99]}, r"'x' is \[1e\+99\]"),
         ({"x": None}, "'x' has a type"),
         ({"xx": 1}, "no parameter 'xx'. Did you mean 'x'"),
         ({"limit": np.int32([1, 2])}, "'limit' must be a tensor of one"),

@@ -29,6 +29,7 @@ FORMS = {
         [8, 7, 6, 5],
     ),
     "comments": ("y = x/* a */* 2 /* b /* c */ // d\n e[ */ + 1; // f /* g\n y *= 1; //* h", "", [1, 3, 5, 7]),
+    "line ends": ("\ufeffy = x; // a\r\n\ty += 1; // b\ry += 2;", "", [3, 4, 5, 6]),
     "nested indices": ("let a = array<u32, 4>(3, 2, 1, 0); y[a[a[i]]] = x[u32(x[a[i],])];", "", [3, 2, 1, 0]),
     "arrays of arrays": (
         "var m: array<array<f32, N * 2>, N>; m[i % N][i] = x; let copy = m; y = copy[i % 2][i] + TABLE[i / 2][i % 2];",

@@ -7,6 +7,7 @@ from helpers import assert_close
 import wgrt
 from wgrt import compute
 from wgrt.kernels import radix, scan_chain
+from wgrt.wgsl import shader
 
 AFFINE = np.dtype([("scale", "u4"), ("shift", "u4")])
 COMPOSE = compute.Operation("T(a.scale * b.scale, a.shift * b.scale + b.shift)", identity=(1, 0))
@@ -84,7 +85,7 @@ def short_chains(monkeypatch):
     monkeypatch.setattr(scan_chain, "RUN", 1)
 
 
-def test_a_scan_too_long_for_the_cache(put):
+def test_a_long_scan_is_one_chain(put):
     x = bits("u4", 1, scan_chain.SHORTEST + 1)
     same(chained(put, x), x.cumsum(-1, "u4"))
     x = bits("u4", 2, scan_chain.SHORTEST + 1)  # the second line does not start at a whole vector
@@ -243,6 +244,23 @@ def test_more_rows_than_one_dimension_of_workgroups_takes(put_once):
     totals, ordered = both.bind(x=put_once(x)).run()
     same(totals, np.stack([x[:, 0], x[:, 0] + x[:, 1]], 1))
     same(ordered, np.stack([np.minimum(*x.T), np.maximum(*x.T)], 1))
+
+
+def test_each_primitive_folds_its_workgroups_into_rows(put_once, monkeypatch):
+    """With room for few in one dimension, every launch of these takes the path that a huge one does."""
+    monkeypatch.setattr(shader, "MAX_GROUPS", 2)
+    monkeypatch.setattr(shader, "FOLD", 2)
+
+    @compute.routine(x=compute.Slot("u4", 5, 9000), keep=compute.Slot("?", 5, 9000))
+    def several(x, keep):
+        return compute.reduce(x), compute.argsort(x), compute.sort_by_key(x, keep)[1], *compute.compact(x, keep)
+
+    x = bits("u4", 5, 9000)
+    keep, order = x % 2 == 0, np.argsort(x, kind="stable")
+    kept = np.take_along_axis(x * keep, np.argsort(~keep, kind="stable"), 1)
+    wanted = x.sum(1, "u4"), order.astype("i4"), np.take_along_axis(keep, order, 1), kept, keep.sum(1, "i4")
+    for got, want in zip(several(x=put_once(x), keep=keep), wanted, strict=True):
+        same(got, want)
 
 
 def test_arrays_give_arrays():

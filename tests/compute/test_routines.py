@@ -60,6 +60,31 @@ def test_a_temporary_tensor_starts_at_zero_in_each_run(put):
     assert_array_equal(counted.bind(x=put(np.int32([2, 0, 2, 7])), n=3).run(5), [1, 0, 2])
 
 
+def test_routines_call_routines_and_take_constants_and_other_shapes(put):
+    @compute.routine(x=Slot("i4", "rows", 2), total=Slot("i4", "n"))
+    def outer(x, total):
+        add(x=[100, 200], y=x)
+        return accumulate(x=x.reshape(-1), total=total, a=2), total.reshape(2, -1)
+
+    largest, total = outer(x=put(np.int32([[1, 2], [3, 4]])), n=4)
+    assert (np.asarray(largest), np.asarray(total).tolist()) == (1220, [[202, 606], [812, 1220]])
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (lambda x: x.reshape(2, -1), r"\[3\] cannot take the shape"),
+        (lambda x: add(x=x, y=x.reshape(1, 3)), "same tensor"),
+        (lambda x: add(x=x, y=np.int32([1, 2, 3])), "Output 'y' must be a tensor of the routine"),
+        (lambda x: compute.sort(compute.tensor(np.int32([1]))), "'x' must be a tensor of the routine"),
+        (lambda x: accumulate(x=x, a=1), "needs the argument 'total'"),
+    ],
+)
+def test_what_a_routine_cannot_do(function, message):
+    with pytest.raises(wgrt.InvalidArgument, match=message):
+        compute.Routine(function, {"x": Slot("i4", 3)}).wgsl()
+
+
 def test_rebinding_keeps_the_rest(put):
     bound = accumulate.bind(x=put(np.int32([1, 2])), a=1)
     bound.run()

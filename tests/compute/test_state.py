@@ -11,7 +11,7 @@ from wgrt.frontend.value import concat
 
 
 def running_sum(x):
-    total = compute.State("total", np.float32(0))
+    total = compute.State("total", 0.0)
     total.value += x.sum(keepdims=False)
     return total.value
 

@@ -18,7 +18,7 @@ from wgrt.compute.trace import Symbol, Trace, current_trace
 from wgrt.device.textures import FORMATS
 from wgrt.errors import InvalidArgument
 from wgrt.frontend import fetch
-from wgrt.frontend.value import Value
+from wgrt.frontend.value import Value, constant
 from wgrt.ir import dtypes, graph, guards
 from wgrt.ir import symbolic as sym
 from wgrt.ir.symbolic import Dim, Shape
@@ -32,12 +32,14 @@ _directs = Directs()
 
 def apply(lower: Lowering, arguments: Mapping[str, Any], **options: Any) -> Sequence[Any]:
     if trace := current_trace():
-        return _record(trace, lower, arguments, tuple(options.items()))
+        symbols = {name: trace.argument(x, name) for name, x in arguments.items()}
+        return _record(trace, lower, symbols, tuple(options.items()))
     key, tensors = signature(arguments, {})
     if direct := _directs.get((lower, *options.values(), *key)):
         return direct(tensors)
     if any(isinstance(x, Value) for x in arguments.values()):
-        return _lower(lower, arguments, options)
+        values = {name: constant(x) if isinstance(x, np.ndarray) else x for name, x in arguments.items()}
+        return _lower(lower, values, options)
     context = device_of(arguments)
     arrays = {name: on_device(x, context or device(), f"Argument {name!r}") for name, x in arguments.items()}
     for name in (name for name, array in arrays.items() if not array.shape):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import reprlib
 import struct
 import zlib
 from collections.abc import Sequence
@@ -54,15 +55,10 @@ class Element:
 
     def array(self, value: Any, what: str) -> np.ndarray:
         """One element, from a number or a tuple, as its words."""
-        try:
-            with np.errstate(over="raise", invalid="raise"):
-                array = np.zeros(1, self.dtype)
-                array[0] = value
-            if value is None or (dtypes.kind(array.dtype) in "iub" and np.any(array[0] != np.asarray(value))):
-                raise ValueError
-        except (ValueError, TypeError, ArithmeticError):
-            raise InvalidArgument(f"{what} is {value!r}, which is not a value of type {self.dtype}.") from None
-        return array.reshape(-1).view(self.storage)
+        array = exactly(value, self.dtype.base, what)
+        if array.shape not in ((), self.dtype.shape):
+            raise InvalidArgument(f"{what} is {value!r}, which is not a value of type {self.dtype}.")
+        return np.full(self.dtype.shape, array).reshape(-1).view(self.storage)
 
     def pack(self, value: Any, name: str) -> bytes:
         """The words of a uniform. `struct` is far quicker than NumPy, and refuses whatever needs a closer look."""
@@ -86,6 +82,19 @@ class Element:
     def constant(self, words: np.ndarray) -> str:
         opaque = f" | {types.OPAQUE_ZERO}" * bool(self.dtype.names)  # a compiler would refuse the bits of an infinity
         return self.build([types.literal(word, self.storage) + opaque for word in words])
+
+
+def exactly(value: Any, dtype: np.dtype, what: str) -> np.ndarray:
+    """An array of this type. Floats may be rounded, but nothing overflows, and integers keep their values."""
+    try:
+        with np.errstate(over="raise", invalid="raise"):
+            array = np.array(value, dtype)
+        numeric = dtype.names or dtypes.kind(np.asarray(value).dtype) in "fiub"
+        if not numeric or (dtypes.kind(dtype) in "iub" and np.any(array != np.asarray(value))):
+            raise ValueError
+    except (ValueError, TypeError, ArithmeticError):
+        raise InvalidArgument(f"{what} is {reprlib.repr(value)}, which is not a value of type {dtype}.") from None
+    return array
 
 
 def element(spec: Any, what: str) -> Element:

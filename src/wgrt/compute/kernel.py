@@ -11,7 +11,7 @@ import numpy as np
 
 from wgrt.compute import operators, writer
 from wgrt.compute.calls import Direct, Directs, signature
-from wgrt.compute.elements import element
+from wgrt.compute.elements import element, exactly
 from wgrt.compute.routines import Routine, Slot, check_type, uniform_type
 from wgrt.compute.snippets import Snippet
 from wgrt.compute.tensors import device, device_of, dimensions, is_size, on_device
@@ -75,6 +75,7 @@ class Kernel:
             if name not in arguments and (name not in self._outputs or self._tensors[name].texture):
                 raise InvalidArgument(f"Kernel {self._name} needs the argument {name!r}.")
         dims = None if grid is None else dimensions(grid, "grid")
+        arguments = {name: self._typed(name, x) for name, x in arguments.items()}
         if trace := current_trace():
             return self._record(trace, arguments, dims)
         if any(isinstance(argument, Value) for argument in arguments.values()) or _in_operator(arguments):
@@ -84,6 +85,12 @@ class Kernel:
         whole = repr(grid), *key
         direct = self._directs.get(whole) or self._directs.remember(whole, self._direct(arguments, dims))
         return direct(tensors, uniforms)
+
+    def _typed(self, name: str, value: Any) -> Any:
+        """Python's numbers and lists have no dtype, so they take that of their parameter."""
+        if name not in self._tensors or not isinstance(value, int | float | list) or isinstance(value, np.generic):
+            return value
+        return exactly(value, self._tensors[name].dtype.base, f"Argument {name!r}")
 
     def _packed(self, arguments: Mapping[str, Any]) -> bytes:
         return b"".join([kind.pack(arguments[name], name) for name, kind in self._uniforms.items()])
@@ -167,13 +174,17 @@ class Kernel:
         return words
 
     def _record(self, trace: Trace, arguments: Mapping[str, Any], grid: Shape | None) -> Any:
+        for name in (name for name in self._outputs if isinstance(arguments.get(name), np.ndarray | np.generic)):
+            raise InvalidArgument(f"Output {name!r} must be a tensor of the routine. Use compute.zeros, or a slot.")
+        own = {name: trace.argument(x, name) for name, x in arguments.items() if name not in self._uniforms}
+        arguments = {**arguments, **own}
         grid, shapes = self._layout(self._shapes(arguments, Symbol), grid)
         symbols: dict[str, Symbol] = {}
         views = {}
         for name, kind in self._tensors.items():
             new = name not in arguments
             symbol = trace.symbol((*shapes[name], *kind.dtype.shape), kind.dtype.base) if new else arguments[name]
-            for other in (other for other in symbols if symbols[other] is symbol and name in self._outputs):
+            for other in (other for other in symbols if symbols[other].node is symbol.node and name in self._outputs):
                 raise InvalidArgument(f"Arguments {other!r} and {name!r} are the same tensor, and one is written.")
             flat = graph.Input((sym.product(shapes[name]) * len(kind.words),), kind.storage, (), name)
             symbols[name], views[name] = symbol, Argument(flat, shapes[name], new)
@@ -182,7 +193,7 @@ class Kernel:
         limit = None
         if "limit" in arguments:
             given = arguments["limit"]
-            if not isinstance(given, Symbol) or given.dtype not in _COUNTS or not guards.same(given.node.size, 1):
+            if given.dtype not in _COUNTS or not guards.same(given.node.size, 1):
                 raise InvalidArgument("Argument 'limit' must be a tensor of one int32 or uint32.")
             limit = graph.Input((1,), given.dtype, (), "limit")
             tensors[limit] = given.node

@@ -13,7 +13,7 @@ from wgrt.compute.elements import WORD_TYPES, Element, element, stored_type
 from wgrt.compute.layouts import with_shared_layout
 from wgrt.compute.player import Player, placed, wrapped
 from wgrt.compute.tensors import Tensor, device, device_of, is_size, on_device
-from wgrt.compute.trace import Compiled, Symbol, Trace, tracing
+from wgrt.compute.trace import Compiled, Symbol, Trace, current_trace, tracing
 from wgrt.device.context import Context, DeviceTensor
 from wgrt.device.forks import LOCK
 from wgrt.device.stage import Sized
@@ -78,6 +78,17 @@ class Routine:
         binding = Binding(self, device(device_id) if device_id is not None else device_of(arguments) or device())
         binding.rebind(**arguments)
         return binding
+
+    def __call__(self, /, **arguments: Any) -> Any:
+        """Bind it and run it once. Inside another routine, its steps become steps of that."""
+        if not current_trace():
+            return self.bind(**arguments).run()
+        names = [*self._slots, *self._uniforms, *self._lengths]
+        for name in arguments.keys() - names:
+            raise no_such("parameter", name, names)
+        for name in (name for name in names if name not in arguments):
+            raise InvalidArgument(f"Inside another, the routine needs the argument {name!r}.")
+        return self._function(**arguments)
 
     def wgsl(self, **dimensions: int) -> list[str]:
         """The shaders for core WebGPU, in order, with every variant that sizes choose among. It needs no device."""

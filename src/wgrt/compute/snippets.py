@@ -60,7 +60,7 @@ class Snippet:
 
     def lines(self) -> list[Line]:
         """They are numbered as in the Python file: from the nearest place that has their text, or else the call."""
-        (path, called), texts = self._place, self.code.split("\n")
+        (path, called), texts = self._place, self.code.removeprefix("\ufeff").splitlines() or [""]
         source = linecache.getlines(path)
         scores = {
             start: sum(text.strip() in line for text, line in zip(texts, source[start:]) if text.strip())

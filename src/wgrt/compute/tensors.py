@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -41,6 +42,14 @@ class Tensor(OrtValue):
     @property
     def dtype(self) -> np.dtype:
         return self._array.dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self._array.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self._array.shape)
 
     def reshape(self, *shape: int) -> Tensor:
         """The same memory in another shape. One dimension may be -1."""

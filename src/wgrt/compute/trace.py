@@ -13,7 +13,7 @@ import numpy as np
 from wgrt.compute.snippets import Line
 from wgrt.device.textures import FORMATS
 from wgrt.errors import InvalidArgument
-from wgrt.ir import dtypes, graph, views
+from wgrt.ir import dtypes, fold, graph, guards, views
 from wgrt.ir import symbolic as sym
 from wgrt.ir.evaluate import evaluate
 from wgrt.ir.graph import Node
@@ -36,15 +36,20 @@ class Symbol:
     """What stands for a tensor while a routine is traced."""
 
     trace: Trace
-    node: Node
-
-    @property
-    def shape(self) -> Shape:
-        return self.node.shape
+    node: Node  # whose buffer it is
+    shape: Shape
 
     @property
     def dtype(self) -> np.dtype:
         return self.node.dtype
+
+    def reshape(self, *shape: Dim) -> Symbol:
+        """The same memory in another shape. One dimension may be -1."""
+        rest = sym.maximum(sym.product([dim for dim in shape if dim != -1]), 1)
+        whole = tuple(self.node.size // rest if dim == -1 else dim for dim in shape)
+        if self.dtype in FORMATS or shape.count(-1) > 1 or not guards.same(sym.product(whole), self.node.size):
+            raise guards.ShapeError(f"{guards.show(*self.shape)} cannot take the shape {guards.show(*shape)}.")
+        return replace(self, shape=whole)
 
 
 @dataclass(frozen=True)
@@ -93,7 +98,15 @@ class Trace:
         return symbol
 
     def symbol(self, shape: Shape, dtype: np.dtype, name: str = "") -> Symbol:
-        return Symbol(self, graph.Input(shape, dtype, (), name))
+        return Symbol(self, graph.Input(shape, dtype, (), name), shape)
+
+    def argument(self, value: Any, name: str) -> Symbol:
+        """An array is a constant."""
+        if isinstance(value, np.ndarray | np.generic):
+            return Symbol(self, fold.constant(value.copy()), value.shape)
+        if not isinstance(value, Symbol) or value.trace is not self:
+            raise InvalidArgument(f"Argument {name!r} must be a tensor of the routine that calls, or an array.")
+        return value
 
     def compile(self, roots: Sequence[Node]) -> tuple[list[Node], list[Launch]]:
         """The tensors that will hold the roots of a graph, and the launches that compute them."""

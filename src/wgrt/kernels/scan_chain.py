@@ -20,8 +20,8 @@ from wgrt.kernels.scan_tile import TILE, operation
 from wgrt.kernels.scatter import fill
 from wgrt.wgsl.shader import Launch, Target
 
-SHORTEST = 1 << 22  # of the lines for which reading twice costs more
-RUN = 9  # vectors in a thread: odd, to avoid bank conflicts
+SHORTEST = 1 << 20  # of the lines for which two launches that each read them cost more
+RUN = 13  # vectors in a thread: odd, to avoid bank conflicts, and the most whose totals fit 16 KiB
 PATIENCE = 200  # looks at the board
 
 CHAIN = """

@@ -12,6 +12,7 @@ from wgrt.frontend.lower import lower
 from wgrt.frontend.model import Model, Shapes
 from wgrt.frontend.value import Value, constant
 from wgrt.ir import graph, guards
+from wgrt.ir.dtypes import F32
 from wgrt.ir.program import Program, number_name
 from wgrt.ir.symbolic import Shape
 from wgrt.session.memory import Memory, current_memory
@@ -76,7 +77,9 @@ class State:
         if lowering is None or "b" in place:  # the place of a node in a `body`
             raise errors.NotImplemented(f"state {name!r} can be kept only by a session, and not in the body of a loop")
         self._name, self._key, self._changed = name, f"wgrt state {place} {name}", lowering.changed
-        self._initial = initial if isinstance(initial, Value) else constant(initial)
+        self._initial = (
+            initial if isinstance(initial, Value) else constant(initial, F32 if type(initial) is float else None)
+        )
         if self._key in lowering.memory.arrays:
             self._initial = fetch.arrived(lowering.kept(self._key, self._initial.shape))
         else:
