@@ -16,7 +16,7 @@ from wgrt.errors import InvalidArgument
 from wgrt.frontend.value import full
 from wgrt.ir import symbolic as sym
 from wgrt.session.inference import InferenceSession
-from wgrt.session.options import WEBGPU, device_choice
+from wgrt.session.providers import WEBGPU, open_context, webgpu_options
 from wgrt.session.state import operator_place
 from wgrt.session.values import OrtValue, native
 
@@ -70,8 +70,7 @@ def device(device_id: int = 0) -> Context:
 
 def open_device(device_id: int = 0, **options: Any) -> Any:
     """Open a device with the options that a session takes, and give its GPUDevice."""
-    device_id, given = device_choice([(WEBGPU, {"device_id": device_id, **options})], None)
-    _held[device_id] = context(device_id, given)
+    _held[device_id] = open_context(webgpu_options([(WEBGPU, {"device_id": device_id, **options})]))
     return _held[device_id].device
 
 
