@@ -2,6 +2,8 @@ import numpy as np
 import pytest
 from helpers import check, model, normal, templates_run
 
+import wgrt
+
 pytestmark = pytest.mark.usefixtures("checked_accesses")
 
 
@@ -48,3 +50,24 @@ def test_negative_indices_count_from_the_end(every_device):
         for a, b in [(3, 7), (1, 1)]
     ]
     check(data, *runs, providers=every_device)
+
+
+@pytest.mark.parametrize("kind", ["float", "float16", "int64"])
+@pytest.mark.parametrize(
+    ("dims", "perm", "shapes"),
+    [
+        ("R, C", [1, 0], [(1, 1), (31, 33), (64, 32), (7, 130)]),
+        ("N, 68, 76", [0, 2, 1], [(1, 68, 76), (3, 68, 76)]),
+        ("2, 24, H, 20", [0, 2, 3, 1], [(2, 24, 1, 20), (2, 24, 5, 20)]),
+        ("2, H, 12, 24", [0, 3, 1, 2], [(2, 1, 12, 24), (2, 5, 12, 24)]),
+    ],
+)
+def test_transposes_at_the_edges_of_their_patches(kind, dims, perm, shapes, both_drivers):
+    data = model(f"({kind}[{dims}] x) => (y, z) {{ t = Transpose<perm = {perm}>(x) y = Add(t, t) z = Neg(x) }}")
+    dtype = "float32" if kind == "float" else kind
+    session = wgrt.InferenceSession(data, providers=both_drivers)
+    for shape in shapes:
+        x = (normal(*shape) * 100).astype(dtype)
+        y, z = session.run(None, {"x": x})
+        np.testing.assert_array_equal(y, 2 * x.transpose(perm))
+        np.testing.assert_array_equal(z, -x)
