@@ -18,8 +18,6 @@ from wgrt.frontend.source import Overrides
 from wgrt.session.environment import OrtEpDevice, lacking, without_effect
 from wgrt.session.feeds import no_such
 from wgrt.session.providers import CONFIG_PREFIX, checked_option, webgpu_options
-from wgrt.session.providers import WEBGPU as WEBGPU
-from wgrt.session.providers import Providers as Providers
 from wgrt.session.values import OrtValue, native
 
 _EXTERNAL_FOLDER = "session.model_external_initializers_file_folder_path"
@@ -160,8 +158,3 @@ class RunOptions(_Options):
         return self._entry(key)
 
     add_active_adapter = lacking("LoRA adapters")
-
-
-def device_choice(providers: Providers | None, provider_options: None) -> tuple[int, dict[str, Any]]:
-    given = webgpu_options(providers, provider_options)
-    return int(given.pop("device_id", 0)), given

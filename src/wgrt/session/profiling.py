@@ -20,6 +20,7 @@ import numpy as np
 
 from wgrt.device.timing import Timed, collecting
 from wgrt.errors import InvalidArgument
+from wgrt.files import replacing
 from wgrt.frontend.tensors import type_name
 from wgrt.ir import dtypes
 from wgrt.ir import symbolic as sym
@@ -116,7 +117,8 @@ class Profile:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the trace, for Perfetto or chrome://tracing."""
-        Path(path).write_text("[\n" + ",\n".join(map(json.dumps, self.trace())) + "\n]\n")
+        with replacing(Path(path)) as new:
+            new.write_text("[\n" + ",\n".join(map(json.dumps, self.trace())) + "\n]\n")
 
 
 class Trace:
