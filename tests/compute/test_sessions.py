@@ -82,6 +82,12 @@ def test_a_kernel_in_an_operator_has_several_outputs_and_may_be_given_them(both_
             assert_array_equal(got, want)
 
 
+def test_a_routine_serves_in_an_operator(device):
+    totals = compute.Routine(lambda x: compute.scan(compute.sort(x)), {"x": compute.Slot("f4", "rows", "n")})
+    session = custom("(float[R,N] x) => (float[R,N] y) { y = my.Totals(x) }", device, Totals=lambda x: totals(x=x))
+    assert_array_equal(session.run(None, {"x": X})[0], np.sort(X).cumsum(1))
+
+
 def test_a_further_output_crosses_a_step_of_the_host(device):
     pair = compute.Kernel("n = i32(x); y = 2 * x;", inputs={"x": "f4"}, outputs={"n": "i4", "y": "f4"})
     graph = """(float[1] x) => (float[?] z) {

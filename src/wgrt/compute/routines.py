@@ -23,6 +23,7 @@ from wgrt.frontend import fetch
 from wgrt.ir import guards
 from wgrt.ir import symbolic as sym
 from wgrt.session.feeds import no_such
+from wgrt.session.state import operator_place
 from wgrt.wgsl.capabilities import Capabilities
 from wgrt.wgsl.shader import Target
 
@@ -80,14 +81,14 @@ class Routine:
         return binding
 
     def __call__(self, /, **arguments: Any) -> Any:
-        """Bind it and run it once. Inside another routine, its steps become steps of that."""
-        if not current_trace():
+        """Bind it and run it once. Inside another routine or an operator, its steps become steps of that."""
+        if not current_trace() and not operator_place():
             return self.bind(**arguments).run()
         names = [*self._slots, *self._uniforms, *self._lengths]
         for name in arguments.keys() - names:
             raise no_such("parameter", name, names)
         for name in (name for name in names if name not in arguments):
-            raise InvalidArgument(f"Inside another, the routine needs the argument {name!r}.")
+            raise InvalidArgument(f"Here the routine needs the argument {name!r}.")
         return self._function(**arguments)
 
     def wgsl(self, **dimensions: int) -> list[str]:

@@ -114,7 +114,7 @@ def surface_of(canvas: Any, context: Context) -> Any:
 
         def _rc_present(self, *, force_sync: bool = False) -> dict[str, Any]:
             with context.working():
-                return super()._rc_present()
+                return super()._rc_present(force_sync=force_sync)
 
     try:
         return canvas.get_context(DawnWindow)._wgpu_context
