@@ -1,24 +1,26 @@
-"""Each family of operators alone, beside ONNX Runtime's CPU provider. Outputs are checked.
+"""Each family of operators alone, small and large, beside ONNX Runtime's WebGPU provider and the memory's ceiling.
 
     python benchmarks/operators.py [WORD ...]
 
 Only the cases whose names hold one of the words run. A call includes the transfers to and from the host; the kernels'
-time does not.
+time does not. The ceiling is the time in which a plain copy moves the bytes of the inputs and outputs. Outputs are
+checked against the CPU provider.
 """
 
+import multiprocessing
 import statistics
 import sys
-import time
-from collections import Counter
-from functools import partial
+from concurrent.futures import ProcessPoolExecutor
+from functools import cache, lru_cache, partial
 
 import numpy as np
 import onnx
-import onnxruntime
 from onnx import helper, numpy_helper
 
 import wgrt
 from wgrt.device.timing import collecting
+from wgrt.tools import peer
+from wgrt.tools.bench import repeat
 
 rng = np.random.default_rng(0)
 
@@ -84,6 +86,13 @@ def plain(op, *shapes, constant=(), **attributes):
 
 IMAGES, SQUARE, DOUBLE = (8, 64, 128, 128), (2896, 2896), np.float32([1, 1, 2, 2])
 CASES = {
+    "Add, small": plain("Add", (7, 33), (33,)),
+    "Transpose, small": plain("Transpose", (33, 65)),
+    "ReduceSum, small": plain("ReduceSum", (33, 65)),
+    "Softmax, small": plain("Softmax", (7, 1000)),
+    "MaxPool, small": plain("MaxPool", (1, 8, 28, 28), kernel_shape=[2, 2]),
+    "Conv, small": plain("Conv", (1, 8, 28, 28), constant=[(16, 8, 3, 3)]),
+    "MatMul, small": plain("MatMul", (7, 65), (65, 33)),
     "Add, odd rows": plain("Add", (2897, 2897), (2897,)),
     "Transpose of a matrix": plain("Transpose", SQUARE),
     "Transpose to channels last": plain("Transpose", IMAGES, perm=[0, 2, 3, 1]),
@@ -112,6 +121,8 @@ CASES = {
     "MatMul, odd": plain("MatMul", (2001, 2003), (2003, 2005)),
     "MatMul, long and thin": plain("MatMul", (32, 100_000), (100_000, 32)),
     "MatMul of many 3x3": plain("MatMul", (500_000, 3, 3), (500_000, 3, 3)),
+    "MatMul, tall and thin": plain("MatMul", (200_003, 24), (24, 7)),
+    "MatMul, batched": plain("MatMul", (96, 197, 65), (96, 65, 197)),
     "Gemm, right transposed": plain("Gemm", (2048, 2048), (2048, 2048), transB=1),
     "Gemm, left transposed": plain("Gemm", (2048, 2048), (2048, 2048), transA=1),
     "Gemm of one row, transposed": plain("Gemm", (1, 2048), (4096, 2048), transB=1),
@@ -155,14 +166,33 @@ def build(op, outputs, attributes, fed, constant):
     return onnx.shape_inference.infer_shapes(proto).SerializeToString(), feeds
 
 
-def timed(session, feeds):
-    """The outputs, and the median seconds of the calls after the first."""
-    outputs, calls = session.run(None, feeds), []
-    while sum(calls) < 0.05:
-        start = time.perf_counter()
-        session.run(None, feeds)
-        calls.append(time.perf_counter() - start)
-    return outputs, statistics.median(calls)
+@lru_cache(maxsize=1)
+def opened(name, engine):
+    """A session that has run, its feeds, and its model."""
+    data, feeds = build(*CASES[name]())
+    session = wgrt.InferenceSession(data) if engine == "wgrt" else peer.open_session(data, engine)
+    session.run(None, feeds)
+    return session, feeds, data
+
+
+def call_seconds(name, engine):
+    session, feeds, _ = opened(name, engine)
+    return statistics.median(repeat(lambda: session.run(None, feeds), 0.05))
+
+
+def kernel_timings(session, feeds):
+    runs = []
+    for _ in range(3):
+        with collecting() as timings:
+            session.run(None, feeds)
+        runs.append(timings)
+    return min(runs, key=lambda run: sum(x.seconds for x in run))
+
+
+@cache
+def seconds_per_byte():
+    data, feeds = build(*plain("Neg", (1 << 25,))())
+    return kernel_timings(wgrt.InferenceSession(data), feeds)[0].seconds / (8 << 25)
 
 
 def agree(got, want):
@@ -173,27 +203,26 @@ def agree(got, want):
     return np.linalg.norm(got - want) <= 1e-4 * np.linalg.norm(want)
 
 
-def report(name):
-    data, feeds = build(*CASES[name]())
-    session = wgrt.InferenceSession(data)
-    want, theirs = timed(onnxruntime.InferenceSession(data, providers=["CPUExecutionProvider"]), feeds)
-    got, ours = timed(session, feeds)
-    kernels = Counter()
-    with collecting() as timings:
-        session._run([(output.name, True) for output in session.get_outputs()], feeds)
-    for timed_kernel in timings:
-        kernels[timed_kernel.dispatch.name] += timed_kernel.seconds
-    right = all(map(agree, got, want))
-    slowest = ", ".join(f"{kernel} {1e3 * seconds:.3f}" for kernel, seconds in kernels.most_common(3))
-    print(
-        f"{name:37}{'ok' if right else 'WRONG':>6}{1e3 * theirs:10.3f}{1e3 * ours:10.3f}"
-        f"{1e3 * kernels.total():10.3f}{len(timings):4}  {slowest}",
-        flush=True,
-    )
+def get_ready(name):
+    opened(name, peer.WEBGPU)
+
+
+def report(name, rival):
+    """The rival has a process of its own, since it brings its own copy of a driver."""
+    ready = rival.submit(get_ready, name)
+    session, feeds, data = opened(name, "wgrt")
+    got = session.run(None, feeds)
+    right = all(map(agree, got, peer.open_session(data).run(None, feeds)))
+    ceiling = sum(array.nbytes for array in (*feeds.values(), *got)) * seconds_per_byte()
+    del got
+    theirs = np.nan if ready.exception() else rival.submit(call_seconds, name, peer.WEBGPU).result()
+    times = theirs, call_seconds(name, "wgrt"), sum(x.seconds for x in kernel_timings(session, feeds)), ceiling
+    print(f"| {name}{'' if right else ' (WRONG)'} |", *(f"{1e3 * x:.3f} |" for x in times), flush=True)
     return right
 
 
 if __name__ == "__main__":
-    print(f"{'milliseconds':43}{'CPU':>10}{'call':>10}{'kernels':>10}{'n':>4}  slowest")
+    print("| case | their call (ms) | our call (ms) | our kernels (ms) | ceiling (ms) |\n| --- |" + " ---: |" * 4)
     chosen = [name for name in CASES if any(word in name for word in sys.argv[1:] or [""])]
-    sys.exit(sum(not report(name) for name in chosen))
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        sys.exit(sum(not report(name, pool) for name in chosen))

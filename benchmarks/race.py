@@ -18,7 +18,6 @@ It prints a Markdown table, and exits with 1 if wgrt fails a case or exceeds --t
 import argparse
 import math
 import multiprocessing
-import os
 import statistics
 import sys
 import time
@@ -31,7 +30,7 @@ import numpy as np
 import onnx
 
 import wgrt
-from wgrt.device import software
+from wgrt.tools import bench, peer
 
 ENGINES = ("cpu", "webgpu", "webgpu-int64", "captured", "wgrt")
 PROVIDER_OPTIONS = {
@@ -83,31 +82,18 @@ def updates_cache_in_place(model: Path) -> bool:
 def open_session(engine: str, model: Path, sizes: dict[str, int]):
     if engine == "wgrt":
         return wgrt.InferenceSession(model)
-    import onnxruntime as ort
-
-    ort.set_default_logger_severity(4)
     if engine == "cpu":
-        return ort.InferenceSession(model, providers=["CPUExecutionProvider"])
-    import onnxruntime_ep_webgpu as plugin
-
-    software.announce_to_vulkan()  # so that the rival finds every adapter that wgrt does
-    ort.register_execution_provider_library("webgpu", plugin.get_library_path())
-    device = next(device for device in ort.get_ep_devices() if device.ep_name == plugin.get_ep_name())
-    options = ort.SessionOptions()
-    options.add_provider_for_devices([device], PROVIDER_OPTIONS[engine])
+        return peer.open_session(model)
+    options = peer.runtime().SessionOptions()
     options.enable_mem_pattern = engine != "captured"
     for name, size in sizes.items():
         options.add_free_dimension_override_by_name(name, size)
-    session = ort.InferenceSession(model, options)
-    session.disable_fallback()
-    return session
+    return peer.open_session(model, peer.WEBGPU, options, **PROVIDER_OPTIONS[engine])
 
 
 def captured_call(model: Path, feeds: Feeds, truth: Result) -> Callable[[], np.ndarray]:
     """A call over buffers that never move. It uploads every input but the cache, and downloads the first output."""
-    import onnxruntime as ort
-
-    in_place = updates_cache_in_place(model)
+    ort, in_place = peer.runtime(), updates_cache_in_place(model)
     sizes = {name: size for name, size in truth.sizes.items() if not (in_place and name.startswith("past"))}
     session = open_session("captured", model, sizes)
     binding, on_device, uploads = session.io_binding(), {}, []
@@ -184,12 +170,7 @@ def durations(calls: Iterable[object]) -> Iterator[float]:
 
 def repeated(call: Callable[[], np.ndarray], budget: float) -> Result:
     call()
-    times, end = [], time.perf_counter() + budget
-    while len(times) < 3 or time.perf_counter() < end:
-        start = time.perf_counter()
-        output = call()
-        times.append(time.perf_counter() - start)
-    return Result(statistics.median(times), output)
+    return Result(statistics.median(bench.repeat(call, budget)), call())
 
 
 def measure(engine: str, case: Case, truth: Result, budget: float) -> Result:
@@ -296,7 +277,6 @@ def main() -> None:
     cases = [Case(path) for path in sorted(options.folder.glob(f"{options.only}.npz"))]
     if not cases:
         parser.error(f"{options.folder} has no file that matches {options.only}.npz")
-    os.environ.update(ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER="1", ORT_DISABLE_TELEMETRY="1")
     sys.exit(not race(cases, ["cpu", *(engine for engine in PROVIDER_OPTIONS if engine in engines)], options))
 
 
