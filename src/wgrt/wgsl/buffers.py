@@ -95,7 +95,8 @@ class Buffer:
         if bits >= 32 or element == "f16":
             return "@ = f16(v);" if element == "f16" else "@ = v;"
         if self.dtype == dtypes.F16 and lanes > 1:
-            words = [f"pack2x16float(v.{pair})" for pair in ("xy", "zw")[: lanes // 2]]
+            pack = "pack2x16float" if self.caps.f16 else "pack_halves"  # hardware with float16 packs any value
+            words = [f"{pack}(v.{pair})" for pair in ("xy", "zw")[: lanes // 2]]
         else:
             values = ["v"] if lanes == 1 else [f"v.{c}" for c in "xyzw"[:lanes]]
             fields = [f"({types.encode(v, self.dtype)} << {j * bits % 32}u)" for j, v in enumerate(values)]

@@ -60,19 +60,19 @@ fn float_atan$N(x: $F) -> $F {
 fn float_log$N(x: $F) -> $F {
   let r = (x - 1.0) / (x + 1.0);
   let s = r * r;
-  return select(log(x), 2.0 * r * (1.0 + s * (0.33333334 + s * (0.2 + s * 0.14285715))), abs(x - 1.0) < $F(0.25));
+  return select(whole_log$N(x), 2.0 * r * (1.0 + s * (0.33333334 + s * (0.2 + s * 0.14285715))), abs(x - 1.0) < $F(0.25));
 }
 
 fn float_log1p$N(x: $F) -> $F {
   let r = x / (x + 2.0);
   let s = r * r;
   let near_zero = 2.0 * r * (1.0 + s * (0.33333334 + s * (0.2 + s * 0.14285715)));
-  return select(log(1.0 + x), near_zero, abs(x) < $F(0.25));
+  return select(whole_log$N(1.0 + x), near_zero, abs(x) < $F(0.25));
 }
 
 fn float_expm1$N(x: $F) -> $F {
   let tail = 0.041666668 + x * (8.333334e-3 + x * (1.3888889e-3 + x * 1.984127e-4));
-  return select(exp(x) - 1.0, x + x * x * (0.5 + x * (0.16666667 + x * tail)), abs(x) < $F(0.35));
+  return select(exp(x) - 1.0, x + x * x * (0.5 + x * (0.16666667 + x * tail)), (abs(x) < $F(0.35)) | is_nan$N(x));
 }
 
 // a / b, correctly rounded. The operator may be 2.5 ULP off, which the remainder of the integer mantissas shows.
@@ -266,4 +266,22 @@ fn checked_index(index: vec2u, extent: u32, code: u32) -> i32 {
   if (wrapped.y == 0u && wrapped.x < extent) { return i32(wrapped.x); }
   atomicMax(&status, code);
   return 0;
+}
+
+// WGSL leaves the packing of what float16 cannot hold open. SwiftShader gives NaN, and spoils the other half too.
+fn pack_halves(v: vec2f) -> u32 {
+  let bits = bitcast<vec2u>(v);
+  let size = bits & vec2u(0x7fffffffu);
+  let beyond = size >= vec2u(0x477ff000u);
+  let special = select(vec2u(0x7c00u), vec2u(0x7e00u), size > vec2u(0x7f800000u)) | ((bits >> vec2u(16u)) & vec2u(0x8000u));
+  let own = select(vec2u(), special, beyond);
+  let inside = bitcast<vec2f>(select(min(size, vec2u(0x477fe000u)) | (bits ^ size), vec2u(), beyond));
+  return pack2x16float(inside) | own.x | (own.y << 16u);
+}
+
+// The built-in is defined only for positive numbers. SwiftShader gives -88 for 0, and 0 for -1.
+fn whole_log$N(x: $F) -> $F {
+  let bits = bitcast<$U>(x);
+  let special = select(select($U(0x7fc00000u), bits, bits == $U(0x7f800000u)), $U(0xff800000u), (bits << $U(1u)) == $U());
+  return bitcast<$F>(select(special, bitcast<$U>(log(x)), bits - 1u < $U(0x7f7fffffu)));
 }

@@ -71,7 +71,7 @@ def encode(value: str, dtype: np.dtype) -> str:
     """An element of fewer than 32 bits, in the low bits of a word."""
     kind, bits = dtypes.kind(dtype), dtypes.bits(dtype)
     if dtype == dtypes.F16:
-        return f"pack2x16float(vec2f({value}, 0.0))"
+        return f"pack_halves(vec2f({value}, 0.0))"
     if dtype.name == dtypes.E8M0:
         return f"extractBits(bitcast<u32>({value}), 23u, 8u)"
     if kind == "f":
