@@ -8,7 +8,9 @@ from helpers import check, context_of, model, normal
 
 import wgrt
 from wgrt.ir import views
+from wgrt.session.supply import open_model
 from wgrt.wgsl import shader
+from wgrt.wgsl.capabilities import Capabilities
 
 
 def test_more_workgroups_than_one_dimension_holds(both_drivers):
@@ -114,3 +116,15 @@ def test_checked_accesses_catch_a_view_that_leaves_its_source(device, checked_ac
     data = model("(float[N] x) => (y) { y = Slice(x, one, end) }", one=[1], end=[2**40])
     with pytest.raises(wgrt.Error, match="A shader left the tensor of input 'x'"):
         wgrt.InferenceSession(data, providers=device).run(None, {"x": normal(9)})
+
+
+def test_a_node_that_is_stored_for_a_later_kernel_does_not_overfill_an_earlier_one():
+    """Each kernel must leave a binding for the status word."""
+    data = model(
+        """(float[5] a, float[5] b, float[5] c) => (y, z) {
+            d = Add(c, a)  e = Add(b, c)  f = Add(d, b)  g = Add(e, a)  h = Add(f, g)
+            i = Add(g, h)  j = Add(g, e)  z = Add(h, j)  y = Add(i, b)
+        }"""
+    )
+    (stage,) = open_model(data).plan(Capabilities(storage_buffers=5), None, {}).plan.stages
+    assert max(len(dispatch.bindings) for dispatch in stage.dispatches) == 4
