@@ -43,8 +43,6 @@ class Plans:
         self._memory, self._is_body = Memory(), weights is not None
         self._turn = threading.RLock()  # held for a whole run, which the device is not
         self.seeds = random.Random()
-        if weights is None:
-            self.prepare()
 
     def prepare(self) -> None:
         """Compile the plan for the likely runs, if the model has one. Otherwise the first run compiles."""

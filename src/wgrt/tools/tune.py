@@ -7,7 +7,6 @@ import math
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from weakref import WeakValueDictionary
 
 import numpy as np
 from onnx import helper
@@ -105,7 +104,7 @@ class _Sweep:
         self._model = load(helper.make_model(helper.make_graph(nodes, family, inputs, outputs)).SerializeToString())
 
     def seconds(self, ladder: str) -> dict[Cell, Seconds]:
-        plans = Plans(Supply.of(self._model), self._context, WeakValueDictionary())
+        plans = Plans(Supply.of(self._model), self._context)
         plans.caps = replace(self._context.caps, tuning=ladder)
 
         def run(rows: int) -> list[DeviceTensor]:
