@@ -1,7 +1,7 @@
 """Export a folder of models, run them in headless Chromium beside onnxruntime-web, and check every output.
 
     npm install --prefix PEER onnxruntime-web
-    python benchmarks/browser.py FOLDER [--only 'minilm*'] [--peer PEER] [--core]
+    python benchmarks/browser.py FOLDER [--only 'minilm*'] [--peer PEER] [--profile core]
 
 The folder is as for race.py: NAME.onnx, and its inputs as NAME.CASE.npz. A case named `varied` is run at three shapes,
 and one named `prefill` goes on to generate eight tokens with its cache on the GPU. Those two run on wgrt alone.
@@ -25,6 +25,7 @@ import numpy as np
 from race import Case, Feeds, crops, open_session, past_of, print_row, relative_error
 
 from wgrt import web
+from wgrt.web.profiles import PROFILES
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from chromium import chromium, from_page, open_page, serving, to_page
@@ -100,7 +101,7 @@ def measure(engine: str, case: Case, root: Path, options: argparse.Namespace) ->
     feeds = dict(np.load(case.inputs))
     runs = crops(feeds, 3, seed=1) if case.kind == "varied" else [feeds]
     arguments = dict(zip(["script", "model"], ENGINES[engine]), runs=list(map(to_page, runs)), seconds=options.seconds)
-    arguments |= {"tokens": TOKENS * (case.kind == "prefill"), "core": options.core and engine == "wgrt"}
+    arguments |= {"tokens": TOKENS * (case.kind == "prefill"), "core": options.profile == "core" and engine == "wgrt"}
     with serving(root) as server, chromium(*options.flag) as browser:
         result = open_page(browser, f"{server.url}/blank.html").evaluate(MEASURE, arguments)
         setting = f"Chromium {browser.version} on {result['adapter']}, with the profile {result['profile']}"
@@ -133,7 +134,7 @@ def race(case: Case, options: argparse.Namespace) -> list[Round]:
     rounds: dict[str, list[Round]] = {engine: [] for engine in (["wgrt"] if alone else ENGINES)}
     with tempfile.TemporaryDirectory() as scratch:
         root = Path(scratch)
-        web.export(case.model, root / "export")
+        web.export(case.model, root / "export", profiles=[options.profile] if options.profile else PROFILES)
         (root / "blank.html").write_text("<!doctype html><link rel=icon href=data:,>")
         (root / "model.onnx").symlink_to(case.model.resolve())
         if not alone:
@@ -151,7 +152,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--only", default="*", metavar="PATTERN", help="of NAME.CASE")
     parser.add_argument("--peer", type=Path, help="the folder in which npm installed onnxruntime-web")
-    parser.add_argument("--core", action="store_true", help="give wgrt a device with default limits and no features")
+    parser.add_argument("--profile", choices=PROFILES, help="export only this; core also gets default limits")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--seconds", type=float, default=2, help="for which a run is repeated, three times at least")
     parser.add_argument("--tolerance", type=float, default=5e-3, help="the largest relative L2 error that is right")

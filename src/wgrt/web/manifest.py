@@ -119,7 +119,7 @@ class _Writer:
         def dispatch(d: Dispatch) -> Json:
             return {
                 "name": d.name,
-                "nodes": d.origins[:1] + d.origins[1:][-1:],
+                "nodes": d.origins,
                 "shader": self.shaders.places[d.source],
                 "bindings": [[bound.slot, bound.page, bound.writable] for bound in d.bindings],
                 "groups": write(d.groups),

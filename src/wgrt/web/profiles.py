@@ -15,6 +15,7 @@ _LARGE = replace(_CORE, workgroup_bytes=32768, storage_buffers=10, binding_bytes
 
 # A browser takes the first that its device can run.
 PROFILES = {
+    "software": replace(_LARGE, subgroups=True, on_cpu=True),
     "subgroups-f16": replace(_LARGE, subgroups=True, f16=True),
     "subgroups": replace(_LARGE, subgroups=True),
     "f16": replace(_LARGE, f16=True),
@@ -24,7 +25,7 @@ PROFILES = {
 
 # By a piece of WGSL that needs it
 _FEATURES = {"enable f16;": "shader-f16", "enable subgroups;": "subgroups"}
-_LANGUAGE = {"_subgroups)": "subgroup_id", "(subgroup_id)": "subgroup_id", "8Packed(": "packed_4x8_integer_dot_product"}
+_LANGUAGE = {"(subgroup_id)": "subgroup_id", "8Packed(": "packed_4x8_integer_dot_product"}
 
 
 def _used(table: dict[str, str], dispatches: Collection[Dispatch]) -> list[str]:
@@ -35,6 +36,7 @@ def _used(table: dict[str, str], dispatches: Collection[Dispatch]) -> list[str]:
 def requirements(caps: Capabilities, dispatches: Collection[Dispatch]) -> dict[str, Any]:
     """What a device must have for these dispatches, in WebGPU's words."""
     return {
+        "software": caps.on_cpu,
         "features": _used(_FEATURES, dispatches),
         "language": _used(_LANGUAGE, dispatches),
         "limits": {

@@ -83,7 +83,7 @@ export interface SessionOptions {
 
 export interface KernelTime {
   name: string;
-  /** The first and the last of the ONNX nodes that it computes. */
+  /** The ONNX nodes that it computes. */
   nodes: string[];
   /** null if the device lacks the feature "timestamp-query". */
   ms: number | null;

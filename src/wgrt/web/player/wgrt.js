@@ -2,6 +2,7 @@
 // commands; the compiler made every other decision. wgrt.d.ts describes the API. MIT licence.
 
 const VERSION = 1; // the newest format that this reads
+const STATUS = 0; // the slot of the word in which a shader leaves the code of an error
 const DOWNLOADS = 4; // shards that are in memory at one time
 const PIECE = 64; // dispatches in one submit, so that the GPU starts while the rest are encoded
 const IDLE_BYTES = 256 * 2 ** 20; // of buffers that are kept for reuse
@@ -14,7 +15,8 @@ const STORAGE = 0x8c, UNIFORM = 0x48, READBACK = 0x09, QUERIES = 0x204;
 const roundUp = (n, step) => Math.ceil(n / step) * step;
 const product = (dims) => dims.reduce((a, b) => a * b, 1);
 const show = (dims) => `[${dims.map((dim) => dim ?? "?").join(", ")}]`;
-const quote = JSON.stringify;
+const quote = (x) => JSON.stringify(x);
+const list = (names) => names.slice(0, 20).map(quote).join(", ") + (names.length > 20 ? ", and more" : "");
 
 /** The value of `key`, made if it is missing. Only the newest `limit` are kept. */
 function cached(map, key, make, limit = Infinity) {
@@ -98,8 +100,8 @@ export class Tensor {
   static fromGpuBuffer(buffer, { dataType = "float32", dims } = {}) {
     const value = { type: dataType, dims: checkedDims(dims) };
     const needed = Math.max(16, roundUp(bytesOf(value), 16)); // kernels load whole vectors
-    if (!(buffer?.usage & GPUBufferUsage.STORAGE) || buffer.size < needed || buffer.size % 4) {
-      throw new TypeError(`This tensor needs a GPUBuffer with STORAGE usage and ${needed} bytes, or more by words.`);
+    if (!(buffer?.usage & GPUBufferUsage.STORAGE) || buffer.size < needed) {
+      throw new TypeError(`This tensor needs a GPUBuffer with STORAGE usage and at least ${needed} bytes.`);
     }
     return gpuTensor({ ...value, block: cached(blocks, buffer, () => new Block(null, [buffer], buffer.size)) });
   }
@@ -225,8 +227,9 @@ class Gpu {
   }
 
   /** What a profile needs and the device has not. */
-  lacks({ features, language, limits }) {
+  lacks({ software, features, language, limits }) {
     return [
+      ...(software && !this.device.adapterInfo?.isFallbackAdapter ? ["a software adapter"] : []),
       ...features.filter((name) => !this.device.features.has(name)),
       ...language.filter((name) => !navigator.gpu.wgslLanguageFeatures?.has(name)),
       ...Object.entries(limits).filter(([name, n]) => this.device.limits[name] < n).map((pair) => pair.join(" of ")),
@@ -359,7 +362,9 @@ class Job {
       for (const [block, nbytes] of sources) {
         const staging = gpu.acquire(nbytes, READBACK);
         stagings.push(staging);
-        gpu.stretches(0, roundUp(nbytes, 4), (at, n) => encoder.copyBufferToBuffer(...block.at(at), ...staging.at(at), n));
+        gpu.stretches(0, roundUp(nbytes, 4), (at, length) => {
+          encoder.copyBufferToBuffer(...block.at(at), ...staging.at(at), length);
+        });
       }
       device.queue.submit([encoder.finish()]);
       for (const { buffers } of stagings) maps.push(...buffers.map((buffer) => buffer.mapAsync(GPUMapMode.READ)));
@@ -458,6 +463,7 @@ class Store {
   #progress = { loaded: 0, total: 0 };
   #lanes = Array(DOWNLOADS).fill(Promise.resolve());
   #stop = new AbortController();
+  #allocated = [];
   #shards = new Map();
   #weights = new Map();
   #shaders = new Map();
@@ -506,12 +512,17 @@ class Store {
     }
   }
 
+  /** A block that lasts until the session is released. */
+  async allocate(nbytes, usage) {
+    this.#stop.signal.throwIfAborted();
+    const job = new Job(this.gpu), block = job.issue(() => this.gpu.create(nbytes, usage));
+    this.#allocated.push(block);
+    await job.settle();
+    return block;
+  }
+
   weight(number) {
-    return once(this.#weights, number, async () => {
-      const job = new Job(this.gpu), block = job.issue(() => this.gpu.create(this.manifest.weights[number]));
-      await job.settle();
-      return block;
-    });
+    return once(this.#weights, number, () => this.allocate(this.manifest.weights[number]));
   }
 
   shard(number) {
@@ -524,11 +535,13 @@ class Store {
 
   async #upload(shard, turn) {
     const bytes = await this.download(shard, turn), job = new Job(this.gpu);
-    this.#stop.signal.throwIfAborted();
     const targets = await Promise.all(shard.pieces.map(([weight]) => this.weight(weight)));
     let at = 0;
     job.issue(() => {
-      shard.pieces.forEach(([, start, length], k) => this.gpu.write(targets[k], start, bytes.subarray(at, (at += length))));
+      for (const [k, [, start, length]] of shard.pieces.entries()) {
+        this.gpu.write(targets[k], start, bytes.subarray(at, at + length));
+        at += length;
+      }
       this.gpu.device.queue.submit([]); // which frees the memory that the writes were staged in
     });
     await job.settle();
@@ -547,7 +560,7 @@ class Store {
 
   release() {
     this.#stop.abort();
-    for (const weight of this.#weights.values()) weight.then((block) => block.destroy(), () => {});
+    for (const block of this.#allocated.splice(0)) block.destroy();
     for (const map of [this.#weights, this.#shaders, this.#pipelines]) map.clear();
   }
 }
@@ -580,7 +593,8 @@ function fits({ checks }, table, numbers) {
     for (const [name, expected] of expects) {
       const number = numbers.get(name);
       if (number === undefined) return true;
-      if (number !== value(expected) || (typeof expected === "object" && (number < 1 || number >= 2 ** 31))) return false;
+      const isSize = typeof expected === "object";
+      if (number !== value(expected) || (isSize && (number < 1 || number >= 2 ** 31))) return false;
     }
     if (guards.some((guard) => value(guard) < 0)) return false;
   }
@@ -602,16 +616,13 @@ class Plan {
       return Promise.all(certain.map((dispatch) => store.pipeline(dispatch)));
     });
     const [data] = await Promise.all([file, compiling, ...loading]);
-    const plan = Object.assign(new Plan(), data, { store, entry, graphs }), job = new Job(store.gpu);
+    const plan = Object.assign(new Plan(), data, { store, entry, graphs });
     for (const [slot, weight] of data.weights) plan.#fixed[slot] = await store.weight(weight);
-    job.issue(() => {
-      plan.#fixed[0] = store.gpu.create(4);
-      for (const stage of plan.stages) {
-        Object.assign(stage, { uniform: store.gpu.create(4 * stage.sizes.length, UNIFORM), sized: new Map() });
-        for (const dispatch of stage.dispatches) dispatch.bindGroups = new Map();
-      }
-    });
-    await job.settle();
+    plan.#fixed[STATUS] = await store.allocate(4);
+    for (const stage of plan.stages) {
+      Object.assign(stage, { uniform: await store.allocate(4 * stage.sizes.length, UNIFORM), sized: new Map() });
+      for (const dispatch of stage.dispatches) dispatch.bindGroups = new Map();
+    }
     return plan;
   }
 
@@ -637,7 +648,7 @@ class Plan {
           return { ...call, pipeline: await this.store.pipeline(call.dispatch) };
         }));
         const values = job.issue(() => {
-          if (number === 0 && this.errors.length) gpu.write(slots[0], 0, new Uint8Array(4));
+          if (number === 0 && this.errors.length) gpu.write(slots[STATUS], 0, new Uint8Array(4));
           for (const [slot, nbytes] of sized.needs) slots[slot] = this.#reserve(slot, nbytes);
           gpu.write(stage.uniform, 0, sized.words);
           job.dispatch(sized.calls, (dispatch) => this.#bindGroup(dispatch, stage.uniform, slots));
@@ -694,7 +705,7 @@ class Plan {
     return cached(bindGroups, key, () => {
       const ranges = bindings.map(([slot, page]) => {
         const [buffer, offset] = slots[slot].at(page * this.page);
-        return { buffer, offset, size: Math.min(this.page, buffer.size - offset) };
+        return { buffer, offset, size: Math.min(this.page, buffer.size - (buffer.size % 4) - offset) };
       });
       const entries = [{ buffer: uniform.buffers[0] }, ...ranges].map((resource, binding) => ({ binding, resource }));
       return gpu.device.createBindGroup({ layout: gpu.layout(bindings).group, entries });
@@ -705,12 +716,10 @@ class Plan {
   async #read(job, values, always = false) {
     const missing = values.filter(({ bytes }) => !bytes), sources = missing.map((x) => [x.block, bytesOf(x)]);
     const checks = this.errors.length > 0 && (always || missing.length > 0);
-    if (checks) sources.push([this.#fixed[0], 4]);
+    if (checks) sources.push([this.#fixed[STATUS], 4]);
     const arrays = sources.length ? await job.read(sources) : [];
-    const code = checks && new Uint32Array(arrays.pop().buffer)[0];
-    if (code) {
-      throw new RangeError(`${this.errors[code - 1]} got an index that is out of range. Check the ids or indices in the inputs.`);
-    }
+    const node = checks && this.errors[new Uint32Array(arrays.pop().buffer)[0] - 1];
+    if (node) throw new RangeError(`${node} got an index that is out of range. Check the ids in the inputs.`);
     missing.forEach((value, k) => (value.bytes = arrays[k]));
   }
 
@@ -805,14 +814,14 @@ class Graph {
 export class InferenceSession {
   #store;
   #graphs; // the model, then the bodies of its loops
-  #onGpu;
+  #onGpu = new Set(); // the numbers of the outputs that stay there
   #queue = Promise.resolve();
   #released;
 
   static async create(url, { device, onProgress, preferredOutputLocation } = {}) {
     if (typeof url !== "string" && !(url instanceof URL)) throw new TypeError("Give the URL of an export's folder.");
     const address = new URL(url, globalThis.document?.baseURI ?? globalThis.location?.href);
-    if (address.pathname.endsWith(".onnx")) throw new Error(`${address} is an ONNX file. Run \`wgrt export\` on it first.`);
+    if (address.pathname.endsWith(".onnx")) throw new Error(`${url} is ONNX. Run \`wgrt export\` on it first.`);
     address.pathname = address.pathname.replace(/(\/|\/model\.json)?$/, "/model.json");
     const reading = readManifest(address);
     reading.catch(() => {}); // the lack of WebGPU is told first
@@ -832,7 +841,9 @@ export class InferenceSession {
     if (!(store instanceof Store)) throw new TypeError("Use `await InferenceSession.create(url)`.");
     const { gpu, manifest } = (this.#store = store);
     const profiles = manifest.profiles.filter((profile) => !gpu.lacks(profile).length);
-    if (!profiles.length) throw new Error(`This export needs ${gpu.lacks(manifest.profiles.at(-1)).join(", ")}, which the device lacks.`);
+    if (!profiles.length) {
+      throw new Error(`This export needs ${gpu.lacks(manifest.profiles.at(-1)).join(", ")}, which the device lacks.`);
+    }
     // A run that fits no plan of the best profile may fit one of the next.
     const everyGraph = profiles.map((profile) => {
       const graphs = [];
@@ -845,11 +856,10 @@ export class InferenceSession {
     [this.inputMetadata, this.outputMetadata] = structuredClone([manifest.inputs, manifest.outputs]);
     this.inputNames = manifest.inputs.map(({ name }) => name);
     this.outputNames = manifest.outputs.map(({ name }) => name);
-    const places = typeof location === "string" ? this.outputNames.map((name) => [name, location]) : Object.entries(location);
-    this.#onGpu = new Set();
-    for (const [name, place] of places) {
+    const everywhere = this.outputNames.map((name) => [name, location]);
+    for (const [name, place] of typeof location === "string" ? everywhere : Object.entries(location)) {
       if (place === "gpu-buffer") this.#onGpu.add(this.#outputNumber(name));
-      else if (place !== "cpu") throw new TypeError(`An output's location is "cpu" or "gpu-buffer", not ${quote(place)}.`);
+      else if (place !== "cpu") throw new TypeError(`A location is "cpu" or "gpu-buffer", not ${quote(place)}.`);
     }
   }
 
@@ -946,15 +956,15 @@ export class InferenceSession {
     const { inputs } = this.#store.manifest;
     const alike = (a, b) => a.shape?.every((dim) => dim !== null) && quote(a.shape) === quote(b.shape);
     // Of inputs that are declared alike and have one shape, such as the layers of a cache, the first says enough.
-    const shapes = inputs.map(({ name }, k) => `${name}=${values[k].dims}`).filter((_, k) => {
+    const word = (name) => (/[\s"\\]/.test(name) ? `'${name}'` : name);
+    const shapes = inputs.map(({ name }, k) => `${word(name)}=${values[k].dims}`).filter((_, k) => {
       const repeats = (other, j) => j < k && alike(other, inputs[k]) && show(values[j].dims) === show(values[k].dims);
       return values[k].dims.length && !inputs.some(repeats);
     });
-    const option = byValues || graph !== this.#graphs[0] ? "--input and a file of these inputs" : `--shape ${quote(shapes.join(" "))}`;
-    return new RangeError(`The export has no plan for this run (${shapes.join(" ")}). If the model accepts it, export it again with ${option}.`);
+    const text = quote(shapes.join(" ")), byShapes = !byValues && graph === this.#graphs[0];
+    return new RangeError(
+      `The export has no plan for these ${byShapes ? "shapes" : `values, in the shapes ${text}`}. If the model ` +
+        `accepts them, export it again with ${byShapes ? `--shape ${text}` : "--input and a file that holds them"}.`,
+    );
   }
-}
-
-function list(names) {
-  return names.slice(0, 20).map((name) => quote(name)).join(", ") + (names.length > 20 ? ", and more" : "");
 }
