@@ -34,4 +34,4 @@ def test_the_search_page_finds_sentences_by_meaning(site):
         )
     native = runpy.run_path(str(EXAMPLES / "embeddings.py"))
     tokenizer = native["Tokenizer"].from_file(native["download"]("tokenizer.json")).compile()
-    assert ids == [list(tokenizer.encode(text).ids) for text in texts]
+    assert ids == [[n for n in tokenizer.encode(text).ids if n] for text in texts]  # less the padding, which is 0

@@ -73,7 +73,9 @@ def test_profiles_share_weights_and_one_that_adds_nothing_is_left_out(tmp_path):
 
 
 def test_a_float16_store_has_a_variant_with_the_feature(tmp_path):
-    web.export(model("(float16[N] x) => (y) { y = Neg(x) }"), tmp_path, profiles=["f16", "large"])
+    web.export(
+        model("(float16[N, 64] x) => (y) { y = ReduceMax(x, last) }", last=[1]), tmp_path, profiles=["f16", "large"]
+    )
     assert [x["features"] for x in manifest(tmp_path)["profiles"]] == [["shader-f16"], []]
 
 
