@@ -37,7 +37,7 @@ MODEL = model(
 def test_the_player_opens_an_export_of_format_1(site):
     folder = shutil.copytree(FROZEN, site.root / "frozen")
     shutil.copy(site.export(MODEL, max_plans=1) / "wgrt.js", folder)
-    runs = [{"ids": np.array([3, 250, 7][:n]), "trips": np.array(n), "c": np.array(n > 2)} for n in (3, 2)]
+    runs = [{"ids": np.array([3, 250, 7]), "trips": np.array(n), "c": np.array(True)} for n in (3, 0)]
     site.check(MODEL, *runs, folder=folder)
     assert "Gather node 'x' got an index" in site.run(folder, runs[0] | {"ids": np.array([300])}).outputs[0]
 

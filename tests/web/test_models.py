@@ -232,3 +232,9 @@ def test_generating_with_the_cache_on_the_gpu(site, data):
         if f"/{folder.name}/{plan['file']}" in site.server.requested
     ]
     assert [(x["in0_0"], x["in0_1"]) for x in used].count((1, 1)) == 1
+
+
+def test_infinities_and_nans_that_wgsl_leaves_open(site):
+    data = model("(float[N] x) => (half, logarithm) { half = Cast<to = 10>(x) logarithm = Log(x) }")
+    x = np.float32([np.inf, 1, np.nan, 1, -np.inf, 1, 7e4, 1, 0, -1, 65519, 2])
+    site.check(data, {"x": x}, {"x": x[:7]})

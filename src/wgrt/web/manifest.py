@@ -6,12 +6,12 @@ Every later player must open what this writes. A change that an earlier player w
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any, NoReturn
+from typing import Any
 
 from wgrt.frontend.model import Model
 from wgrt.ir import symbolic as sym
 from wgrt.ir.program import Fetch, Repeat, leaves, number_name
-from wgrt.plan import codec
+from wgrt.ir.symbolic import Dim
 from wgrt.plan.data import Dispatch, HostStep, Plan, Tensor
 from wgrt.web.parts import Parts, Shaders, Weights, compact, grouped
 from wgrt.web.profiles import PROFILES, requirements
@@ -71,17 +71,30 @@ def _example(plan: Plan) -> list[list[int]]:
     return [[sym.evaluate(dim, sizes) for dim in shape] for shape in shapes]
 
 
-def _expressions() -> codec.Writer:
-    def refuse(value: Any) -> NoReturn:
-        raise codec.Unwritable(value)
+class _Expressions:
+    """Not `plan.codec`, whose rows are free to change with the compiler."""
 
-    return codec.Writer(refuse, records=())
+    def __init__(self) -> None:
+        self.table: list[Json] = []
+        self._rows: dict[sym.Sym | sym.Atom, int] = {}
+
+    def write(self, x: Dim | sym.Atom | tuple[Dim, ...]) -> Any:
+        if isinstance(x, int | tuple):
+            return x if isinstance(x, int) else list(map(self.write, x))
+        x = (sym.as_atom(x) or x) if isinstance(x, sym.Sym) else x
+        if x not in self._rows:
+            if isinstance(x, sym.Sym):
+                self.table.append({"sum": [[c, *map(self.write, atoms)] for atoms, c in x.sorted_terms()]})
+            else:
+                self.table.append({"name": x.name} if x.name else {"op": x.kind, "args": self.write(x.args)})
+            self._rows[x] = len(self.table) - 1
+        return {"ref": self._rows[x]}
 
 
 class _Writer:
     def __init__(self, parts: Parts, shaders: Shaders, weights: Weights) -> None:
         self._parts, self.shaders, self.weights = parts, shaders, weights
-        self.conditions = _expressions()
+        self.conditions = _Expressions()
 
     def profile(self, name: str, search: Search) -> Json:
         caps, graphs = PROFILES[name], search.everything()
@@ -110,7 +123,7 @@ class _Writer:
         }
 
     def _plan(self, found: Found, graphs: list[Search]) -> Json:
-        plan, expressions = found.plan, _expressions()
+        plan, expressions = found.plan, _Expressions()
         write = expressions.write
 
         def tensor(t: Tensor) -> Json:

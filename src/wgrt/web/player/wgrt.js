@@ -568,7 +568,7 @@ class Store {
 // Plans. What they take and give are values: `{ type, dims, block }`, and `bytes` once the host has them.
 
 const floorMod = (a, b) => ((a % b) + b) % b;
-const ATOMS = {
+const OPS = {
   div: (a, b) => (a - floorMod(a, b)) / b,
   mod: floorMod,
   min: (a, b) => (a < b ? a : b),
@@ -579,9 +579,9 @@ const ATOMS = {
 function evaluator(table, numbers) {
   const known = new Map();
   const value = (x) => (typeof x === "object" ? cached(known, x.ref, () => row(table[x.ref])) : BigInt(x));
-  const row = ({ sum, atom, name, args }) => {
+  const row = ({ sum, op, name, args }) => {
     if (sum) return sum.reduce((total, term) => total + term.reduce((all, x) => all * value(x), 1n), 0n);
-    return name ? numbers.get(name) : ATOMS[atom](...args.map(value));
+    return name ? numbers.get(name) : OPS[op](...args.map(value));
   };
   return value;
 }
