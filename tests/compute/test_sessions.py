@@ -122,6 +122,16 @@ def test_no_primitive_leaves_its_tensors(device):
         assert_array_equal(got, want)
 
 
+@pytest.mark.usefixtures("checked_accesses")
+@pytest.mark.parametrize("length", ["N", "1048579"])
+def test_a_long_sum_in_a_model_takes_its_terms_fused_and_stays_in_its_tensors(device, length):
+    graph = f"""(int32[{length}] x) => (int32[{length}] y) {{
+        n = Neg(x) axis = Constant<value = int32 {{0}}>() y = CumSum<reverse = 1>(n, axis)
+    }}"""
+    session, x = wgrt.InferenceSession(model(graph), providers=device), np.arange(1048579, dtype="i4")
+    assert_array_equal(session.run(None, {"x": x})[0], (-x[::-1]).cumsum(dtype="i4")[::-1])
+
+
 def test_an_operator_belongs_to_its_options(device):
     graph = "(float[2] x) => (float[2] y) { y = my.Twice(x) }"
     twice = compute.Kernel("y = 2 * x;", inputs={"x": "i4"}, outputs={"y": "i4"})
