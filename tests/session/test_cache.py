@@ -86,6 +86,15 @@ def test_each_kind_of_plan_is_kept(graph, device, compiled):
     assert not compiled
 
 
+def test_packed_weights_are_not_copied(device, folder):
+    packed = np.random.default_rng(0).integers(0, 256, (512, 16, 16), np.uint8)
+    product = "com.microsoft.MatMulNBits<K = 512, N = 512, block_size = 32>(x, w, scales)"
+    data = model(f"(float[1, 512] x) => (y) {{ y = {product} }}", w=packed, scales=normal(512, 16))
+    runs = [wgrt.InferenceSession(data, providers=device).run(None, {"x": normal(1, 512)}) for _ in range(2)]
+    np.testing.assert_array_equal(*runs)
+    assert len(sizes := [path.stat().st_size for path in folder.iterdir()]) == 2 and max(sizes) < packed.nbytes / 3
+
+
 @pytest.mark.parametrize("external", [False, True])
 def test_weights_replaced_under_the_same_name_size_and_time(external, tmp_path, both_drivers):
     path = tmp_path / "model.onnx"

@@ -25,7 +25,9 @@ from wgrt import errors
 from wgrt.frontend.model import Declared, Interface
 from wgrt.frontend.source import Place, Source
 from wgrt.ir import dtypes, fold, graph
+from wgrt.ir import symbolic as sym
 from wgrt.ir.evaluate import evaluate
+from wgrt.ir.packed import Words
 from wgrt.plan import codec
 
 MAX_BYTES = 1 << 30
@@ -37,7 +39,7 @@ _RECORDS = (
     *codec.RECORDS,
     *(Interface, Declared, Place),
     *(graph.Input, graph.Sizes, graph.Index, graph.Map, graph.View, graph.Concat, graph.Gather),
-    *(graph.Reduce, graph.MatMul, graph.PackedMatMul),
+    *(graph.Reduce, graph.MatMul, graph.PackedMatMul, Words),
 )
 _DAMAGED = (OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error, errors.Error, *codec.Reader.MALFORMED)
 _log = logging.getLogger("wgrt.cache")
@@ -124,6 +126,8 @@ class Shelf:
                 raise codec.Unwritable(type(node).__name__)
             if node in self._source.places:
                 return {"place": plain.write(self._source.places[node])}
+            if not sym.proves(MAX_ENTRY_BYTES - len(arrays) - node.nbytes):
+                raise codec.Unwritable("it is too large")
             array, offset = node.array if isinstance(node, graph.Constant) else evaluate(node), len(arrays)
             arrays.extend(array.tobytes() + bytes(-array.nbytes % 8))
             return {"array": plain.write((node.dtype, array.dtype, array.shape)), "offset": offset}

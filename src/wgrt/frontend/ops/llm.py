@@ -2,10 +2,6 @@
 
 from __future__ import annotations
 
-from weakref import WeakKeyDictionary
-
-import numpy as np
-
 from wgrt import errors
 from wgrt.frontend import fetch
 from wgrt.frontend.ops.activation import softmax
@@ -13,13 +9,11 @@ from wgrt.frontend.ops.attention import join_heads, only, rotate, scores_of, spl
 from wgrt.frontend.ops.indexing import gather
 from wgrt.frontend.registry import MICROSOFT, one_of, op, require
 from wgrt.frontend.value import Value, concat, constant, iota, matmul, positions, where, with_dim
-from wgrt.ir import dtypes, fold, graph, guards, views
+from wgrt.ir import dtypes, fold, graph, guards
 from wgrt.ir import symbolic as sym
-from wgrt.ir.evaluate import evaluate
 from wgrt.ir.guards import ShapeError, pin, show
+from wgrt.ir.packed import Words
 from wgrt.ir.symbolic import Dim
-
-_WORDS: WeakKeyDictionary[graph.Node, graph.Node] = WeakKeyDictionary()
 
 
 def _fields(words: Value, axis: int, bits: int, count: Dim) -> Value:
@@ -51,14 +45,10 @@ def _less_zeros(words: Value, zeros: Value, bits: int, count: Dim) -> Value:
 
 def _as_words(packed: Value) -> Value:
     """Rows of bytes as rows of uint32, without a copy, where they are weights."""
-    if not packed.node.constant or packed.shape[-1] % 4:
+    if not fold.is_weight(packed.node) or packed.shape[-1] % 4:
         return packed
-    # The same node for each plan of a model, so that they share the weight on the device.
-    source = views.without_reshape(packed.node)
-    words = _WORDS.get(source)
-    if words is None:
-        words = _WORDS[source] = constant(np.ascontiguousarray(evaluate(source)).reshape(-1).view(np.uint32)).node
-    return Value(words).reshape(*packed.shape[:-1], packed.shape[-1] // 4)
+    shape = (*packed.shape[:-1], packed.shape[-1] // 4)
+    return Value(fold.finish(Words(shape, dtypes.U32, (packed.node,))))
 
 
 @op("MatMulNBits", domain=MICROSOFT)
