@@ -1,6 +1,9 @@
 """How columns become inputs and outputs, and what is refused before Ray starts."""
 
 import os
+import shutil
+import socket
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +13,7 @@ import pytest
 from helpers import model
 
 import wgrt
-from wgrt.batch import job, map_parquet
+from wgrt.batch import cluster, job, map_parquet
 from wgrt.batch.rows import Layout, run_rows
 
 
@@ -105,3 +108,29 @@ def test_what_is_refused_at_once(data, settings, says, tmp_path, monkeypatch):
     with pytest.raises(wgrt.Error, match=says):
         map_parquet("model.onnx", data.split(), **{"output": "out", "overwrite": True} | settings)
     assert sorted(Path().rglob("*")) == before
+
+
+def test_an_address_where_nothing_listens(monkeypatch):
+    monkeypatch.setattr("ray.init", lambda *_, **__: pytest.fail("Ray would try for minutes"))
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{held.getsockname()[1]}"
+        with pytest.raises(wgrt.Error, match="No Ray cluster answers"), cluster(address):
+            pass
+
+
+def test_a_file_that_arrives_in_the_output_during_a_job_is_kept(tmp_path, monkeypatch):
+    def run(files, folder, *_):
+        shutil.copytree("data", folder)
+        shutil.copytree("data", "out")
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(job, "_run", run)
+    monkeypatch.setattr(job, "cluster", nullcontext)
+    monkeypatch.setattr("ray.cluster_resources", dict)
+    Path("model.onnx").write_bytes(model("(float[n] x) => (float[n] y) { y = Neg(x) }"))
+    os.mkdir("data")
+    pq.write_table(pa.table({"x": [1.0]}), "data/mine.parquet")
+    with pytest.raises(wgrt.InvalidArgument, match="did not write"):
+        map_parquet("model.onnx", "data", "out", overwrite=True)
+    assert os.listdir("out") == ["mine.parquet"]

@@ -6,7 +6,8 @@ from pathlib import Path
 import huggingface_hub as hub
 import onnx
 import pytest
-from helpers import assert_close, model, normal
+from helpers import assert_close, model, normal, python
+from huggingface_hub.errors import EntryNotFoundError
 
 import wgrt
 from wgrt.tools.locate import ModelName
@@ -23,7 +24,7 @@ def repository(tmp_path, monkeypatch):
         if name != "owner/name":
             raise OSError("404 Client Error.\nRepository Not Found.")
         if not (served / file).is_file():
-            raise hub.errors.EntryNotFoundError(f"Entry Not Found for {file}.")
+            raise EntryNotFoundError(f"Entry Not Found for {file}.")
         (snapshot / file).parent.mkdir(parents=True, exist_ok=True)
         return shutil.copy(served / file, snapshot / file)
 
@@ -72,3 +73,10 @@ def test_a_mistyped_path_is_not_sent_to_the_hub(name, repository):
     with pytest.raises(wgrt.NoSuchFile, match="no file or folder"):
         ModelName(name).fetch()
     assert repository[1] == [] and not Path(name).exists()
+
+
+@pytest.mark.network
+def test_the_real_hub():
+    name = "locate.ModelName('Xenova/all-MiniLM-L6-v2')"
+    done = python(f"from wgrt.tools import locate; print({name}.fetch()[1].file)")
+    assert done.stdout == "onnx/model.onnx\n", done.stderr

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import logging
 import os
+import re
 import secrets
+import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -30,10 +32,20 @@ def cluster(address: str | None = None) -> Iterator[None]:
                 _init("local", num_gpus=_local_gpus(), include_dashboard=False)
                 yield
         else:
+            _check_reachable(address)
             _init(address)
             yield
     finally:
         ray.shutdown()
+
+
+def _check_reachable(address: str) -> None:
+    """Ray would go on trying for many minutes."""
+    if found := re.fullmatch(r"(?:ray://)?\[?(.+?)\]?:(\d{1,5})", address):
+        try:
+            socket.create_connection((found[1], int(found[2])), timeout=10).close()
+        except OSError as error:
+            raise ClusterError(f"No Ray cluster answers at {address}: {error}.") from None
 
 
 def _init(address: str, **settings: Any) -> None:

@@ -32,7 +32,7 @@ from wgrt.tools.inputs import read_inputs
 from wgrt.tools.locate import ModelName
 
 BLOCK_BATCHES = 128  # the most in one block, which is a worker's piece of work and one output file
-SPARE_ATTEMPTS = 1
+SPARE_ATTEMPTS = 1  # beyond one for each worker
 PART = re.compile(r"wgrt-\d+\.parquet")
 
 Work = tuple[ModelName, Layout, "Attempts"]
@@ -40,7 +40,7 @@ Work = tuple[ModelName, Layout, "Attempts"]
 
 def map_parquet(
     model: ModelName | str | os.PathLike[str],
-    data: Iterable[str | os.PathLike[str]],
+    data: str | os.PathLike[str] | Iterable[str | os.PathLike[str]],
     output: str | os.PathLike[str],
     *,
     columns: Mapping[str, str] | None = None,
@@ -55,6 +55,7 @@ def map_parquet(
     """The arguments are those of `wgrt batch`. If Ray is already running in this process, that is used."""
     if batch_size < 1 or (workers is not None and workers < 1):
         raise InvalidArgument("The batch size and the number of workers must be at least 1.")
+    data = [data] if isinstance(data, str | os.PathLike) else data
     start, files, target = perf_counter(), _files(data), Path(output).expanduser()
     _check_target(target, files, overwrite)
     path, pinned = (model if isinstance(model, ModelName) else ModelName(os.fspath(model))).fetch()
@@ -75,6 +76,7 @@ def map_parquet(
             raise ClusterError(f"{written:,} of {rows:,} rows came back. Do all machines share {target.parent}?")
         for number, part in enumerate(parts):
             part.rename(folder / f"wgrt-{number:06}.parquet")
+        _check_target(target, files, overwrite)  # again, since it may have gained files during a long job
     summary = {"rows": rows, "files": len(parts), "workers": workers, "gpus": gpus, "seconds": perf_counter() - start}
     return {"model": str(path), "output": str(target), **summary}
 
@@ -198,13 +200,15 @@ def _check_files(files: Sequence[Path], layout: Layout) -> int:
                 schema, rows = opened.schema_arrow, rows + opened.metadata.num_rows
         except (pa.ArrowException, OSError) as error:
             raise InvalidArgument(f"{file} cannot be read as Parquet: {error}") from None
-        kept = schema.names if layout.kept is None else layout.kept
+        partitions = [part.partition("=")[0] for part in file.parent.parts if "=" in part]  # Ray makes them columns
+        held = dict.fromkeys(partitions, pa.string()) | dict(zip(schema.names, schema.types))
+        kept = list(held) if layout.kept is None else layout.kept
         used = [*layout.columns.values(), *kept]
-        for name in (name for name in used if name not in schema.names):
-            raise InvalidArgument(f"{file}: {no_such('column', name, schema.names)}")
+        for name in (name for name in used if name not in held):
+            raise InvalidArgument(f"{file}: {no_such('column', name, held)}")
         for name in (name for name in layout.outputs if name in kept):
             raise InvalidArgument(f"{file} has a column {name!r}, which is also an output. Choose others with --keep.")
-        types = {name: schema.field(name).type for name in used}
+        types = {name: held[name] for name in used}
         first = first or types
         for name in (name for name in first | types if first.get(name) != types.get(name)):
             here, there = (known.get(name, "missing") for known in (types, first))

@@ -54,7 +54,7 @@ def _cells(column: pa.ChunkedArray, declared: Declared, name: str) -> list[np.nd
     assert declared.dtype is not None
     what, values = f"Column {name!r}", column.combine_chunks()
     shapes, counts = np.zeros((len(values), 0), int), np.ones(len(values), int)
-    if isinstance(values, pa.ExtensionArray):  # a tensor type, whose storage is flat lists
+    if isinstance(values, pa.ExtensionArray) and not values.null_count:  # a tensor type, of Arrow or of Ray
         whole = values.to_numpy_ndarray() if isinstance(values, pa.FixedShapeTensorArray) else values.to_numpy()
         return [converted(row, declared.dtype, what) for row in whole]
     while not values.null_count and hasattr(values, "flatten") and not pa.types.is_struct(values.type):

@@ -50,25 +50,28 @@ def _download(name: ModelName) -> tuple[Path, ModelName]:
         raise NoSuchFile(
             f"There is no file or folder {name.model}. To download from Hugging Face, install wgrt's `hub` extra."
         ) from None
+    wanted = name.file or "a model"
     try:
         file = posixpath.normpath(name.file or _only_model(hub, name))
         path = Path(hub.hf_hub_download(name.model, file, revision=name.revision))
         commit = path.parents[file.count("/")].name
         for location in sorted(_external_files(path)):
-            beside = posixpath.normpath(posixpath.join(posixpath.dirname(file), location))
-            hub.hf_hub_download(name.model, beside, revision=commit)
+            wanted = posixpath.normpath(posixpath.join(posixpath.dirname(file), location))
+            hub.hf_hub_download(name.model, wanted, revision=commit)
     except Error:
         raise
     except Exception as error:  # those of the hub and of its HTTP client have no common base
         reason = " ".join(str(error).strip().splitlines()[:3])
-        raise NoSuchFile(f"{name.model} is not a path, and Hugging Face did not give it: {reason}") from error
+        raise NoSuchFile(f"{name.model} is not a path, and Hugging Face did not give {wanted}: {reason}") from error
     return path, ModelName(name.model, file, commit)
 
 
 def _only_model(hub: Any, name: ModelName) -> str:
     """The usual names are tried first, since the cache answers for them without a network."""
+    from huggingface_hub.errors import EntryNotFoundError
+
     for file in USUAL_FILES:
-        with suppress(hub.errors.EntryNotFoundError):
+        with suppress(EntryNotFoundError):
             hub.hf_hub_download(name.model, file, revision=name.revision)
             return file
     found = [file for file in hub.list_repo_files(name.model, revision=name.revision) if file.endswith(".onnx")]

@@ -45,6 +45,8 @@ def _text(report: Report) -> Iterator[str]:
     if found is None:
         yield "wgrt agrees with the CPU provider." if report["agrees"] else "The outputs differ, but no node does."
         return
+    if all(output["agrees"] for output in report["outputs"]):
+        yield "Rounding could explain the outputs' error, but it hides a difference."
     if others := found["together_with"]:
         yield f"The first node that differs is {found['node']}. It agrees when it is alone, and differs when it is"
         yield f"compiled with the {display.count(len(others), 'node')} before it, from {others[0]} on."
