@@ -13,7 +13,7 @@ from wgrt.frontend.source import Source
 from wgrt.ir.graph import Node
 from wgrt.ir.program import Nested
 
-Shapes = Mapping[str, Nested[tuple[int | None, ...]]]  # of a run's inputs; None for a size that is left open
+Shapes = Mapping[str, Nested[tuple[Any, ...]]]  # of a run's inputs: numbers, or None for a size that is left open
 
 
 @dataclass(frozen=True)

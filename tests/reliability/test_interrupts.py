@@ -1,0 +1,110 @@
+"""Ctrl-C."""
+
+import sys
+from itertools import count
+
+import numpy as np
+import pytest
+from helpers import model
+
+import wgrt
+
+ENDLESS = model(
+    """(bool forever, float[N] x) => (y) {
+        y = Loop("", yes, x) <body = step (int64 i, bool go, float[N] a) => (bool on, float[N] b) {
+            on = Identity(forever)
+            b = Neg(a)
+        }>
+    }""",
+    yes=True,
+)
+PRODUCTS = model("(float[N, N] a0) => (a20) {" + "".join(f"a{k + 1} = MatMul(a{k}, a0) " for k in range(20)) + "}")
+
+
+def test_every_ctrl_c_ends_an_endless_loop_and_the_session_goes_on(program):
+    lines = program(
+        """
+        session, stopped = wgrt.InferenceSession("endless.onnx"), 0
+        signal.signal(signal.SIGALRM, signal.default_int_handler)  # Ctrl-C's handler, on a signal that has a timer
+        for k in range(150):
+            x = np.full(1 + k % 7, k, "f")
+            assert np.array_equal(session.run(None, {"forever": False, "x": x})[0], -x)
+            try:
+                signal.setitimer(signal.ITIMER_REAL, 0.001 + k * 0.00003)
+                session.run(None, {"forever": True, "x": x[:3]})
+            except KeyboardInterrupt:
+                stopped += 1
+        print(stopped)
+        """,
+        endless=ENDLESS,
+    )
+    assert lines == ["150"]
+
+
+def test_ctrl_c_does_not_wait_for_the_device_to_finish(program):
+    """The runs grow until one outlasts the signal. A wait that ignores signals never leaves the mapping unanswered."""
+    lines = program(
+        """
+        session, edge = wgrt.InferenceSession("products.onnx"), 64
+        driver = session._context.driver
+        plain = driver.map
+
+        def waiting(device, buffer, mode, size):
+            signal.setitimer(signal.ITIMER_REAL, 0.02 * (mode == "READ"))
+            try:
+                return plain(device, buffer, mode, size)
+            finally:
+                signal.setitimer(signal.ITIMER_REAL, 0)
+
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        driver.map, largest = waiting, 1024 if session._context.device.adapter.info["adapter_type"] == "CPU" else 8192
+        while edge < largest and driver._listeners[-1].statuses:
+            edge *= 2
+            try:
+                session.run(None, {"a0": np.eye(edge, dtype="f")})
+            except KeyboardInterrupt:
+                pass
+        print("finished" if driver._listeners[-1].statuses else "still busy")
+        del driver.map
+        print(session.run(None, {"a0": [[2]]})[0].item())
+        """,
+        products=PRODUCTS,
+    )
+    assert lines == ["still busy", "2097152.0"]
+
+
+class Interrupter:
+    """Raises at one of the places where Python looks for signals: a function's start, or a built-in's return."""
+
+    def __init__(self, place):
+        self.left = place
+
+    def __call__(self, frame, event, _):
+        if event in ("call", "c_return") and frame.f_globals.get("__name__", "").startswith("wgrt"):
+            self.left -= 1
+            if self.left == -1:
+                raise KeyboardInterrupt
+
+
+@pytest.mark.parametrize(("length", "where"), [(9, "cpu"), (9, "webgpu"), (70_000, "cpu")])
+def test_a_run_may_be_cut_short_at_any_place(length, where, providers):
+    data = model("(int64[N] ids) => (y) { rows = Gather(table, ids) y = Neg(rows) }", table=np.arange(99, dtype="f"))
+    session = wgrt.InferenceSession(data, providers=providers)
+
+    def run(ids):
+        np.testing.assert_array_equal(session.run(None, {"ids": ids})[0], -np.float32(ids))
+
+    for place in count():
+        ids = (np.arange(length + 5) + place) % 99
+        run(ids[:length])
+        other = wgrt.OrtValue.ortvalue_from_numpy(ids[::-1], where, providers[0][1]["device_id"])
+        sys.setprofile(Interrupter(place))
+        try:
+            session.run(None, {"ids": other})
+        except KeyboardInterrupt:
+            continue
+        finally:
+            sys.setprofile(None)
+        break
+    run(ids)
+    assert place > 100
