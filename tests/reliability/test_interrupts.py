@@ -1,6 +1,7 @@
 """Ctrl-C."""
 
 import sys
+from inspect import CO_GENERATOR
 from itertools import count
 
 import numpy as np
@@ -74,13 +75,14 @@ def test_ctrl_c_does_not_wait_for_the_device_to_finish(program):
 
 
 class Interrupter:
-    """Raises at one of the places where Python looks for signals: a function's start, or a built-in's return."""
+    """Raises where Python may look for signals: at the start of one of our functions, or after a call that it made."""
 
     def __init__(self, place):
         self.left = place
 
     def __call__(self, frame, event, _):
-        if event in ("call", "c_return") and frame.f_globals.get("__name__", "").startswith("wgrt"):
+        ours = frame.f_globals.get("__name__", "").startswith("wgrt") and not frame.f_code.co_flags & CO_GENERATOR
+        if ours and event in ("call", "return", "c_return"):
             self.left -= 1
             if self.left == -1:
                 raise KeyboardInterrupt
@@ -94,17 +96,21 @@ def test_a_run_may_be_cut_short_at_any_place(length, where, providers):
     def run(ids):
         np.testing.assert_array_equal(session.run(None, {"ids": ids})[0], -np.float32(ids))
 
-    for place in count():
-        ids = (np.arange(length + 5) + place) % 99
-        run(ids[:length])
-        other = wgrt.OrtValue.ortvalue_from_numpy(ids[::-1], where, providers[0][1]["device_id"])
+    def is_cut_short(ids, place):
         sys.setprofile(Interrupter(place))
         try:
-            session.run(None, {"ids": other})
+            session.run(None, {"ids": ids})
         except KeyboardInterrupt:
-            continue
+            return True
         finally:
             sys.setprofile(None)
-        break
-    run(ids)
+        return False
+
+    for place in count():
+        old = (np.arange(length) + place) % 99
+        new = wgrt.OrtValue.ortvalue_from_numpy(np.pad(old, 3), where, providers[0][1]["device_id"])
+        run(old)
+        if not is_cut_short(new, place):
+            break
+        run(new if where == "webgpu" else old)  # which finds stale bind groups, or stale sizes
     assert place > 100
