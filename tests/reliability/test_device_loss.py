@@ -14,7 +14,7 @@ SMALL, LARGE = np.ones(5, "f"), np.ones(1 << 18, "f")
 
 
 def lost():
-    return pytest.raises(wgrt.DeviceError, match="was lost.*new session")
+    return pytest.raises(wgrt.DeviceError, match=r"was lost.*new session")
 
 
 @pytest.mark.parametrize("noticed", [False, True], ids=["at once", "after the driver has gone quiet"])

@@ -99,6 +99,7 @@ def open_device(options: DeviceOptions) -> tuple[Driver, Any]:
     adapter = found[options.adapter_index]
     if adapter.kind == "CPU":
         _announce_software(adapter.name)
+        software.trim_heap()
     # A CPU only imitates matrix units, in shaders that take seconds each to compile.
     skipped = drivers.MATRICES if options.features == "auto" and adapter.kind == "CPU" else ""
     features = [name for name in adapter.features if options.features != "none" and name != skipped]

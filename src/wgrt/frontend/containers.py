@@ -32,9 +32,9 @@ class Subgraph:
     body: Body
     captured: Mapping[str, Anything]
     model: Model
-    inline: Callable[[Body, dict[str, Anything]], list[Anything]]
+    inline: Callable[..., list[Anything]]  # takes a body, its scope and, if it is not 1, `times`
 
-    def __call__(self, *arguments: Anything) -> list[Anything]:
-        """Lower the graph in place."""
+    def __call__(self, *arguments: Anything, times: int = 1) -> list[Anything]:
+        """Lower the graph in place. This is one of at least `times` such calls."""
         names = (declared.name for declared in self.body.inputs)
-        return self.inline(self.body, {**self.captured, **dict(zip(names, arguments))})
+        return self.inline(self.body, {**self.captured, **dict(zip(names, arguments))}, times)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
@@ -9,19 +10,19 @@ from itertools import count
 from typing import Any
 
 from wgrt import errors
-from wgrt.frontend import fetch, functions, registry, support
+from wgrt.frontend import expansion, fetch, functions, registry, support
 from wgrt.frontend import ops as _  # noqa: F401 (fills the registry)
 from wgrt.frontend.containers import Absent, Anything, Subgraph, Tensors
 from wgrt.frontend.model import Body, Declared, Model, Operation, Reference, Shapes
 from wgrt.frontend.value import Value
-from wgrt.ir import graph, guards
+from wgrt.ir import graph, guards, limits
+from wgrt.ir import symbolic as sym
 from wgrt.ir.program import Nested, Program, map_nested, number_name
 from wgrt.ir.symbolic import Dim
 
-MAX_NESTING = 64  # of subgraphs and functions
-MAX_OPERATIONS = 1_000_000  # with every function and unrolled loop written out
-
 _TAKE_CONTAINERS = ("Identity", "Loop", "ConcatFromSequence", "Sequence", "Optional")
+# What a lowering meets when a node breaks a rule that it does not check, such as a rank or the length of a list.
+_MALFORMED = (ArithmeticError, AssertionError, AttributeError, LookupError, MemoryError, TypeError, ValueError)
 
 
 def lower(model: Model, shapes: Shapes | None, assumptions: guards.Assumptions) -> Program:
@@ -42,6 +43,21 @@ def lower(model: Model, shapes: Shapes | None, assumptions: guards.Assumptions) 
         if shapes is None:
             raise guards.NeedsHints from None
     return Program(inputs, tuple(pauses.made.values()), outputs)
+
+
+def _check_size(value: Anything, what: str) -> None:
+    """Refuse a tensor that is too large in every run."""
+    if isinstance(value, Value) and value.rank > limits.MAX_RANK:
+        raise errors.NotImplemented(f"{what} has rank {value.rank}, and the limit is {limits.MAX_RANK}")
+    if isinstance(value, Value):
+        least = [max(0, sym.value_range(dim)[0]) for dim in value.shape]
+        if any(isinstance(dim, int) and dim < 0 for dim in value.shape):
+            raise guards.ShapeError(f"{what} would have the shape {guards.show(*value.shape)}")
+        if max(least, default=0) > sym.MAX_SIZE or math.prod(least) > limits.MAX_ELEMENTS:
+            raise errors.OutOfMemory(
+                f"{what} has the shape {guards.show(*value.shape)}, but the limits are {sym.MAX_SIZE:,} for a "
+                f"dimension and {limits.MAX_ELEMENTS:,} elements"
+            )
 
 
 def _wrapped(value: Nested[graph.Input]) -> Anything:
@@ -66,6 +82,10 @@ def _inputs(
         if actual is not None and (dims is None or len(dims) != len(actual)):
             dims = (None,) * len(actual)
         assert dims is not None and declared.dtype is not None
+        if len(dims) > limits.MAX_RANK:
+            raise errors.NotImplemented(
+                f"Input {declared.name!r} has rank {len(dims)}, and the limit is {limits.MAX_RANK}."
+            )
         shape = []
         for axis, dim in enumerate(dims):
             name, value = number_name(prefix, axis), None if actual is None else actual[axis]
@@ -86,24 +106,24 @@ def _inputs(
 class _Lowering:
     def __init__(self, model: Model, pauses: fetch.Pauses) -> None:
         self.model, self.pauses, self.operations = model, pauses, 0
+        self.expansion, self.times = expansion.Expansion(model), 1  # how often the present graph will be written out
 
     def run(self, body: Body, scope: dict[str, Any], place: str, depth: int) -> list[Anything]:
         self.operations += len(body.operations)
-        if depth > MAX_NESTING or self.operations > MAX_OPERATIONS:
-            raise errors.InvalidGraph(
-                f"graphs and functions nest more than {MAX_NESTING} deep, or expand past {MAX_OPERATIONS:,} nodes"
-            )
+        expansion.check(max(self.operations, self.times * self.expansion.size(body)), depth)
         scope = {name: Value(node) for name, node in body.initializers.items()} | scope
         for number, operation in enumerate(body.operations):
             try:
                 # The steps of a function keep the name of the node that calls it.
-                with nullcontext() if "f" in place else graph.originating(operation.label):
+                with nullcontext() if "f" in place else graph.originating(operation.label), graph.rationed():
                     results = self._apply(operation, scope, body.given, f"{place}{number}", depth)
                 missing = [name for name in operation.outputs[len(results) :] if name]
                 if missing:
                     raise errors.NotImplemented(f"its output {missing[0]!r} is not supported")
+                for result in results:
+                    _check_size(result, "its result")
             except errors.Error as error:
-                raise type(error)(f"{operation.label}: {str(error).rstrip('.')}.") from None
+                raise type(error)(f"{operation.label}: {str(error).rstrip('.')}.") from error.__cause__
             scope.update((name, value) for name, value in zip(operation.outputs, results) if name)
         return [scope[declared.name] for declared in body.outputs]
 
@@ -138,17 +158,23 @@ class _Lowering:
         self.pauses.place, self.pauses.count = place, 0
         if "f" in place:  # the caller of a function decides which inputs its steps get
             support.check_inputs(operation, operator, inputs)
-        results = operator.lower(*inputs, **attributes)
+        try:
+            results = operator.lower(*inputs, **attributes)
+        except _MALFORMED as error:
+            if isinstance(error, errors.Error) or (operation.domain, operation.op_type) in self.model.operators:
+                raise
+            raise errors.InvalidGraph(f"its inputs or attributes do not fit together ({error!r})") from error
         return results if isinstance(results, list | tuple) else [results]
 
     def _subgraph(self, body: Body, outer: Mapping[str, Any], place: str, depth: int) -> Subgraph:
         calls = count()
 
-        def inline(body: Body, scope: dict[str, Anything]) -> list[Anything]:
+        def inline(body: Body, scope: dict[str, Anything], times: int = 1) -> list[Anything]:
             registry.require(all(v.name in scope for v in body.inputs), "its graph takes more inputs than it is given")
-            before = self.pauses.place, self.pauses.count
+            before = self.pauses.place, self.pauses.count, self.times
+            self.times *= times
             results = self.run(body, scope, f"{place}{next(calls)}_", depth)
-            self.pauses.place, self.pauses.count = before
+            self.pauses.place, self.pauses.count, self.times = before
             return results
 
         return Subgraph(body, {name: outer[name] for name in sorted(body.captured)}, self.model, inline)

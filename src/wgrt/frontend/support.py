@@ -13,6 +13,7 @@ from onnx import defs
 from wgrt import errors
 from wgrt.frontend import functions, registry
 from wgrt.frontend import ops as _  # noqa: F401 (fills the registry)
+from wgrt.frontend.expansion import Expansion
 from wgrt.frontend.model import Body, Model, Operation, Reference
 
 # By the name of an attribute's type in an ONNX schema, or in the annotation of a lowering where there is no schema.
@@ -40,6 +41,7 @@ def check(model: Model) -> None:
     for declared in model.body.inputs:
         if declared.dtype is None:
             raise errors.NotImplemented(f"Input {declared.name!r} is not a tensor or a sequence of tensors.")
+    Expansion(model).size(model.body)
     for arguments in checks:
         _check_call(*arguments)
 

@@ -10,8 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from wgrt.errors import InvalidArgument
-from wgrt.ir import dtypes, graph
+from wgrt import errors
+from wgrt.errors import InvalidArgument, OutOfMemory
+from wgrt.ir import dtypes, graph, limits
 from wgrt.ir import symbolic as sym
 from wgrt.ir.graph import Node
 from wgrt.ir.symbolic import Dim, Shape
@@ -85,9 +86,16 @@ def index_error(origin: str) -> InvalidArgument:
 def evaluate(
     root: Node, known: Mapping[Node, np.ndarray] | None = None, sizes: Mapping[str, int] | None = None
 ) -> np.ndarray:
-    """The value of `root`, given the values of its inputs and the sizes of the run."""
+    """The value of `root`, given the values of its inputs and the sizes of the run. With neither, it is folded."""
+    if known is None and root.constant and not root.foldable:
+        raise errors.NotImplemented(
+            f"A value that is needed at load comes from a tensor of {root.largest:,} elements, "
+            f"and the limit is {limits.MAX_FOLDED:,}."
+        )
     values = dict(known or {})
     order = graph.walk([root], stop=values.__contains__)
+    if not root.foldable:
+        _check_sizes(order, dict(sizes or {}))
     readers = Counter(arg for node in order if node not in values for arg in node.args)
     for node in order:
         if node not in values:
@@ -98,6 +106,15 @@ def evaluate(
                     values.pop(arg, None)
     with np.errstate(all="ignore"):
         return values[root].astype(root.dtype, copy=False)
+
+
+def _check_sizes(nodes: Sequence[Node], sizes: dict[Any, Any]) -> None:
+    for node in nodes:
+        if dtypes.nbytes(node.dtype, shape := _concrete(node.shape, sizes)) > limits.MAX_HOST_BYTES:
+            raise OutOfMemory(
+                f"{node.origin or 'The model'} needs a {node.dtype} tensor of shape {list(shape)}, "
+                f"but one on the host may have {limits.MAX_HOST_BYTES:,} bytes."
+            )
 
 
 def apply(node: Node, args: Sequence[np.ndarray], sizes: Mapping[str, int]) -> np.ndarray:
@@ -146,6 +163,10 @@ def _(node: graph.Index, args: Sequence[np.ndarray], sizes: dict[Any, Any]) -> A
 def _(node: graph.Map, args: Sequence[np.ndarray], sizes: dict[Any, Any]) -> Any:
     if node.op == "copy":
         return args[0]
+    if node.op == "add" and node.dtype == dtypes.STRING:
+        length = sum(len(text) for arg in args for text in arg.flat)
+        if length > limits.MAX_CHARACTERS:
+            raise OutOfMemory(f"{node.origin} joins {length:,} characters, and the limit is {limits.MAX_CHARACTERS:,}.")
     if node.op == "bitcast":
         return args[0].astype(node.args[0].dtype, copy=False).view(node.dtype)
     try:

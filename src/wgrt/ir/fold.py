@@ -66,7 +66,7 @@ def is_weight(node: Node) -> bool:
     """
     if isinstance(node, Constant):
         return True
-    return node.constant and sym.proves(node.source_bytes * 3 // 2 + SMALL - node.nbytes)
+    return node.foldable and sym.proves(node.source_bytes * 3 // 2 + SMALL - node.nbytes)
 
 
 def materialise(node: Node) -> Node:

@@ -11,16 +11,19 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from itertools import count
 from typing import ClassVar, TypeVar
 
 import numpy as np
 
-from wgrt.ir import dtypes
+from wgrt import errors
+from wgrt.ir import dtypes, limits
 from wgrt.ir import symbolic as sym
 from wgrt.ir.interning import Interned
 from wgrt.ir.symbolic import Dim, Shape
 
 _origin: ContextVar[str] = ContextVar("origin", default="")
+_made: ContextVar[Iterator[int] | None] = ContextVar("made", default=None)
 
 
 @contextmanager
@@ -38,6 +41,16 @@ def origin_of(nodes: Iterable[Node]) -> str:
     return "\n".join(dict.fromkeys(label for node in nodes for label in node.origin.splitlines()))
 
 
+@contextmanager
+def rationed() -> Iterator[None]:
+    """Limit the nodes that are made inside the block, apart from those of such blocks within it."""
+    token = _made.set(count())
+    try:
+        yield
+    finally:
+        _made.reset(token)
+
+
 def current_origin() -> str:
     return _origin.get()
 
@@ -49,12 +62,24 @@ class Node:
     args: tuple[Node, ...]
 
     def __post_init__(self) -> None:
+        if (made := _made.get()) and next(made) >= limits.MAX_STEPS:
+            raise errors.NotImplemented(f"it would take more than {limits.MAX_STEPS:,} steps")
         self.origin = _origin.get()
         self.size = sym.product(self.shape)
         self.depth: int = 1 + max((arg.depth for arg in self.args), default=0)
         # Whether the value is the same in every run, and if so how many bytes of the model it is computed from.
         self.constant: bool = all(arg.constant for arg in self.args) and isinstance(self.size, int) and self._fixed()
-        self.source_bytes: int = sum(arg.source_bytes for arg in self.args) if self.constant else 0
+        self.source_bytes = self.largest = self.largest_source = 0
+        if self.constant and isinstance(self.size, int):
+            self.source_bytes = min(sum(arg.source_bytes for arg in self.args), 1 << 62)
+            # In elements, of the tensors on the way to it and of those in the model.
+            self.largest = max([self.size, *(arg.largest for arg in self.args)])
+            self.largest_source = max((arg.largest_source for arg in self.args), default=0)
+
+    @property
+    def foldable(self) -> bool:
+        """Whether it is constant, and may be computed at load."""
+        return self.constant and self.largest <= max(limits.MAX_FOLDED, limits.MAX_GROWTH * self.largest_source)
 
     def _fixed(self) -> bool:
         return all(atom.indexed for x in self.expressions() for atom in sym.variables(x))
@@ -85,6 +110,7 @@ class Constant(Node):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.source_bytes = self.array.size * dtypes.bits(self.dtype) // 8
+        self.largest_source = self.array.size
 
 
 @dataclass(eq=False, repr=False)

@@ -17,7 +17,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from wgrt import errors
 from wgrt.ir.interning import Interned
+from wgrt.ir.limits import MAX_DEGREE, MAX_TERMS
 
 MAX_SIZE = 2**31 - 1
 
@@ -25,7 +27,8 @@ Dim: TypeAlias = "int | Sym"
 Shape: TypeAlias = "tuple[Dim, ...]"
 Monomial: TypeAlias = "tuple[Atom, ...]"
 
-_cached = lru_cache(maxsize=1 << 16)
+_cached = lru_cache(maxsize=1 << 12)
+_MOST_SHIFTED = 6  # atoms of a term in `value_range`, which multiplies it out to 2 ** that many
 
 
 class Atom:
@@ -112,9 +115,13 @@ class Sym:
             return self if other == 1 else from_terms({m: c * other for m, c in self.terms.items()})
         if not isinstance(other, Sym):
             return NotImplemented
+        if len(self.terms) * len(other.terms) > MAX_TERMS:
+            raise errors.NotImplemented(f"A product of sizes has more than {MAX_TERMS:,} terms.")
         terms: dict[Monomial, int] = {}
         for left, c in self.terms.items():
             for right, d in other.terms.items():
+                if len(left) + len(right) > MAX_DEGREE:
+                    raise errors.NotImplemented(f"A product of sizes has more than {MAX_DEGREE} factors.")
                 monomial = tuple(sorted(left + right, key=lambda atom: atom.key))
                 terms[monomial] = terms.get(monomial, 0) + c * d
         return from_terms(terms)
@@ -263,9 +270,13 @@ def value_range(x: Dim) -> tuple[int, int]:
         return value_range(low)[0], value_range(high)[1]
     # Counting each atom from its least value lets `a*b - b` be seen as never negative.
     shifted: Dim = 0
-    for monomial, coefficient in x.terms.items():
-        shifted += coefficient * product(Sym({(atom,): 1}) + atom.low for atom in monomial)
     least = most = 0
+    for monomial, coefficient in x.terms.items():
+        if len(monomial) <= _MOST_SHIFTED:
+            shifted += coefficient * product(Sym({(atom,): 1}) + atom.low for atom in monomial)
+        else:
+            low, high = _interval_product([(coefficient, coefficient), *map(_atom_range, monomial)])
+            least, most = least + low, most + high
     for monomial, coefficient in terms_of(shifted).items():
         span = coefficient * math.prod(top - bottom for bottom, top in map(_atom_range, monomial))
         least += min(span, 0) if monomial else span

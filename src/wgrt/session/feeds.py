@@ -61,6 +61,8 @@ class Signature:
 
     def checked(self, feeds: Mapping[str, Any], context: Context) -> dict[str, Nested[Array]]:
         """The feeds as tensors, in the model's order."""
+        if not hasattr(feeds, "keys"):
+            raise InvalidArgument(f"The inputs must be a dict of arrays by name, not a {type(feeds).__name__}.")
         for name in feeds:
             self.check_input_name(name)
         if missing := [name for name in self.required if name not in feeds and not self.inputs[name].optional]:
@@ -89,12 +91,17 @@ def _checked(declared: Declared, feed: Any, context: Context) -> Array:
     elif isinstance(array, list | tuple | int | float | str):
         array = _from_python(declared, array)
     elif hasattr(array, "__array__"):
-        array = native(np.asarray(array))
-        array = array.astype(object) if array.dtype.kind == "U" else array
+        try:
+            array = native(np.asarray(array))
+        except (TypeError, ValueError, RuntimeError) as error:  # such as from a tensor on another library's device
+            raise InvalidArgument(f"Input {name!r} cannot be read as an array: {error}") from error
     else:
         raise InvalidArgument(f"Input {name!r} is a {type(feed).__name__}, but the model expects an array.")
+    if declared.dtype.kind == "O" and array.dtype.kind in "OUST":
+        array = np.asarray(_as_text(array), object)
     if array.dtype != declared.dtype:
-        raise InvalidArgument(f"Input {name!r} has type {array.dtype}, but the model expects {declared.dtype}.")
+        wanted = "strings" if declared.dtype.kind == "O" else declared.dtype
+        raise InvalidArgument(f"Input {name!r} has type {array.dtype}, but the model expects {wanted}.")
     if expected == () and array.shape == (1,) and isinstance(array, np.ndarray):
         return array.reshape(())
     if expected is not None and not _fits(array.shape, expected):
@@ -102,6 +109,10 @@ def _checked(declared: Declared, feed: Any, context: Context) -> Array:
             f"Input {name!r} has shape {_show(array.shape)}, but the model expects {_show(expected)}."
         )
     return array
+
+
+# As in ONNX Runtime, any object can stand for its text.
+_as_text: Any = np.frompyfunc(lambda x: x.decode(errors="replace") if isinstance(x, bytes) else str(x), 1, 1)
 
 
 @lru_cache(maxsize=256)

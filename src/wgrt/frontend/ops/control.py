@@ -44,10 +44,11 @@ def loop(trips: Value | None = None, condition: Value | None = None, *carried: A
     state: list[Any] = list(carried)
     history: list[list[Any]] = []
     count = fetch.ints(limit)[0]
+    certain = 1 if stops_early else min(count, MAX_UNROLLED)
     while len(history) < count and (condition is None or fetch.condition(going, guess=None)):
         if len(history) == MAX_UNROLLED:
             raise errors.NotImplemented(f"a loop over sequences may take at most {MAX_UNROLLED} trips")
-        results: list[Any] = body(constant(len(history), dtypes.I64), going, *state)
+        results: list[Any] = body(constant(len(history), dtypes.I64), going, *state, times=certain)
         going, state = results[0], results[1 : 1 + len(state)]
         history.append(results[1 + len(state) :])
     scanned = graph.outputs[1 + len(state) :]

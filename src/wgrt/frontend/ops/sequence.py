@@ -83,7 +83,7 @@ def sequence_map(sequence: Anything, *others: Anything, body: Subgraph) -> list[
     columns = [_items(x) if isinstance(x, Tensors) else [x] * length for x in (sequence, *others)]
     if any(len(column) != length for column in columns):
         raise ShapeError("the sequences differ in length")
-    rows: list[list[Any]] = [body(*arguments) for arguments in zip(*columns)]
+    rows: list[list[Any]] = [body(*arguments, times=length) for arguments in zip(*columns)]
     return [Tensors(tuple(row[k] for row in rows)) for k in range(len(body.body.outputs))]
 
 
