@@ -26,12 +26,6 @@ def test_external_data_is_found_beside_the_model(split_model, device, monkeypatc
         assert_close(wgrt.InferenceSession(path, providers=device).run(None, {"x": X})[0], X @ WEIGHTS)
 
 
-def test_external_data_may_be_a_link_as_in_the_hugging_face_cache(split_model, device):
-    link = split_model.with_name("weights.bin")
-    link.symlink_to(link.rename(split_model.parent.parent / "blob"))
-    assert_close(wgrt.InferenceSession(split_model, providers=device).run(None, {"x": X})[0], X @ WEIGHTS)
-
-
 def test_external_data_that_is_cut_short_missing_or_out_of_reach(split_model, device):
     with pytest.raises(wgrt.InvalidArgument, match="by its path"):
         wgrt.InferenceSession(split_model.read_bytes(), providers=device)

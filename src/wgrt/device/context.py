@@ -70,11 +70,17 @@ class Context:
                     f"The device has no room for {size:,} more bytes. wgrt holds {self.storage.bytes:,} on it."
                 ) from None
         gc.collect()  # a session that was dropped may be waiting for this
+        self._submit_deferred()
         self.recorder.flush()
         for pool in self.pools:
             pool.trim(0)
         self.device.queue.on_submitted_work_done_sync()
         return self._allocate(size, usage, in_host, retry=False)
+
+    def _submit_deferred(self) -> None:
+        if self.deferred:
+            submit, self.deferred = self.deferred, None
+            submit()
 
     def check(self) -> None:
         """Raise if the device cannot be used."""
@@ -88,9 +94,7 @@ class Context:
         with forks.LOCK:
             self.check()
             try:
-                if self.deferred:
-                    submit, self.deferred = self.deferred, None
-                    submit()
+                self._submit_deferred()
                 yield
             except BaseException as error:
                 self.driver.forget_errors()

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 import onnx
-from onnx import checker, defs, helper
+from onnx import checker, defs, helper, shape_inference
 
 from wgrt import errors
 from wgrt.frontend.loader import read_attribute, read_function
@@ -43,7 +43,10 @@ def standard(operation: Operation, attributes: Mapping[str, Any], inputs: Sequen
         data = found.get_function_with_opset_version(version)
     else:
         types = [_type(value).SerializeToString() for value in inputs]
-        data = found.get_context_dependent_function_with_opset_version(version, node.SerializeToString(), types)
+        try:
+            data = found.get_context_dependent_function_with_opset_version(version, node.SerializeToString(), types)
+        except (shape_inference.InferenceError, ValueError, IndexError, RuntimeError) as error:
+            raise errors.InvalidGraph(str(error)) from None
         require(bool(data), "its attributes or the types of its inputs are not valid")
     defaults = {
         name: read_attribute(attribute.default_value, source)

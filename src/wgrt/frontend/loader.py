@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from heapq import heappop, heappush
 from typing import Any
 
@@ -117,6 +118,8 @@ def _initializer(tensor: onnx.TensorProto, source: Source) -> Node:
 
 
 def _graph(graph: onnx.GraphProto, source: Source) -> Body:
+    if graph.sparse_initializer:
+        raise errors.NotImplemented(f"Tensor {graph.sparse_initializer[0].values.name!r} is sparse. Store it as dense.")
     initializers = {tensor.name: _initializer(tensor, source) for tensor in graph.initializer}
     inputs, outputs = tuple(map(_declared, graph.input)), tuple(map(_declared, graph.output))
     return _body(inputs, outputs, initializers, [_operation(node, source) for node in graph.node])
@@ -152,12 +155,30 @@ def read_attribute(attribute: onnx.AttributeProto, source: Source) -> Any:
     return value.decode(errors="replace") if isinstance(value, bytes) else value
 
 
+def _check_names(
+    inputs: Sequence[Declared],
+    outputs: Sequence[Declared],
+    initializers: Iterable[str],
+    operations: Sequence[Operation],
+) -> None:
+    if not all(declared.name for declared in outputs):
+        raise errors.InvalidGraph("An output of a graph has no name.")
+    fed = [declared.name for declared in inputs]
+    made = (name for operation in operations for name in operation.outputs)
+    for name, count in Counter([*fed, *set(initializers).difference(fed), *made]).items():
+        if isinstance(name, bytes):  # which is how protobuf gives it
+            raise errors.InvalidGraph(f"The name {name!r} is not UTF-8 text.")
+        if name and count > 1:
+            raise errors.InvalidGraph(f"The name {name!r} is given to {count} different values.")
+
+
 def _body(
     inputs: tuple[Declared, ...],
     outputs: tuple[Declared, ...],
     initializers: dict[str, Node],
     operations: Sequence[Operation],
 ) -> Body:
+    _check_names(inputs, outputs, initializers, operations)
     producers = {name: number for number, operation in enumerate(operations) for name in operation.outputs if name}
     reads = [{*operation.inputs}.union(*(body.captured for body in operation.bodies())) for operation in operations]
     waiting = [{producers[name] for name in names if name in producers} for names in reads]

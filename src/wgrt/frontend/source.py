@@ -93,16 +93,24 @@ class Source:
             raise errors.InvalidArgument(
                 f"{what} is stored in the file {location!r}. Open the model by its path, not as bytes."
             )
-        # Judged by name, not by target: the Hugging Face cache is made of symbolic links.
         folder = self.path.parent if self.path else Path(self.overrides.folder)
         path = Path(os.path.normpath(folder / location))
         if not path.is_relative_to(folder):
             raise errors.InvalidGraph(f"{what} names {location!r}, which is outside the model's folder.")
-        if not path.is_file():
+        if not os.path.isfile(path):
             raise errors.NoSuchFile(f"{what} is stored in {path}, which does not exist.")
+        if not any(map(path.resolve().is_relative_to, self._homes(folder))):
+            raise errors.InvalidGraph(
+                f"{what} is stored in {path}, a link to {path.resolve()}, which is outside the model's folder."
+            )
         with path.open("rb") as file:
             stamp = _stamp(os.fstat(file.fileno()))
             return _Mapped(path, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if stamp[1] else b"", stamp)
+
+    def _homes(self, folder: Path) -> list[Path]:
+        """Where a link may lead. The Hugging Face cache links each file into a folder `blobs` further up."""
+        own = [folder.resolve(), *([self.path.resolve().parent] if self.path else [])]
+        return [*own, *(parent / "blobs" for place in own for parent in place.parents)]
 
     def digest(self, location: str = OWN) -> str:
         """Of a file's whole content. Its pieces are hashed on threads, and then their hashes."""

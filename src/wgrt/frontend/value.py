@@ -17,6 +17,19 @@ from wgrt.ir.symbolic import Dim, Shape
 Operand: TypeAlias = "Value | float | sym.Sym"
 Axes: TypeAlias = "int | Iterable[int] | None"
 
+# The kinds of element that an operation takes, unless it takes all.
+_KINDS = {
+    **dict.fromkeys(("floor", "ceil", "round", "sqrt", "exp", "log", "expm1", "log1p"), "f"),
+    **dict.fromkeys(("sin", "cos", "atan", "tanh", "erf", "isnan", "div_exact"), "f"),
+    **dict.fromkeys(("neg", "abs", "sub", "mul", "div", "rem", "pow", "less", "less_equal"), "fiu"),
+    **dict.fromkeys(("not", "and", "or", "xor"), "iub"),
+    "add": "fiuO",
+    "min": "fiub",
+    "max": "fiub",
+    "shl": "iu",
+    "shr": "iu",
+}
+
 
 def _operator(op: str, swapped: bool = False) -> Callable[[Value, Operand], Value]:
     return lambda a, b: apply(op, b, a) if swapped else apply(op, a, b)
@@ -268,7 +281,9 @@ def apply(op: str, *operands: Operand, dtype: np.dtype | None = None) -> Value:
     typed = operands[1:] if op == "where" else operands
     types = {dtypes.working(x.dtype) for x in typed if isinstance(x, Value)} or {dtypes.F32}
     require(len(types) == 1 or op == "check", f"the operands have different types: {', '.join(map(str, types))}")
-    values = [x if isinstance(x, Value) else _number(x, *types) for x in operands]
+    (operand,) = types if len(types) == 1 else [dtypes.I32]
+    require(dtypes.kind(operand) in _KINDS.get(op, dtypes.kind(operand)), f"it cannot take {operand} values")
+    values = [x if isinstance(x, Value) else _number(x, operand) for x in operands]
     shape = broadcast_shapes(*(value.shape for value in values))
     return Value(build.elementwise(op, [value.expand(*shape).node for value in values], dtype))
 

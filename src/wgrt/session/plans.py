@@ -47,7 +47,7 @@ class Plans:
     def prepare(self) -> None:
         """Compile the plan for the likely runs, if the model has one. Otherwise the first run compiles."""
         try:
-            self.replays = self.replays or [self._compile(None, {})]
+            self.replays = [self._compile(None, {})]
         except guards.NeedsHints:
             pass
         except guards.ShapeError as error:

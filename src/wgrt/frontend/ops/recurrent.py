@@ -85,6 +85,8 @@ class _Layer:
         """An input whose default is zeros."""
         if value is None:
             return full(shape, 0, self.x.dtype)
+        expected = dtypes.working(self.x.dtype)
+        require(name == "sequence_lens" or dtypes.working(value.dtype) == expected, f"{name} and X differ in type")
         if value.rank != len(shape) or not all(map(guards.same, value.shape, shape)):
             raise ShapeError(f"{name} has shape {show(*value.shape)}, but must have {show(*shape)}")
         return value.expand(*shape)

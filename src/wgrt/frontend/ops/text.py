@@ -15,7 +15,7 @@ from wgrt.frontend import fetch
 from wgrt.frontend.ops.ordering import compress
 from wgrt.frontend.registry import one_of, op, require
 from wgrt.frontend.value import Value, broadcast_shapes, concat, constant, full, iota
-from wgrt.ir import dtypes, fold, graph, guards
+from wgrt.ir import dtypes, fold, graph, guards, limits
 
 
 @dataclass(eq=False, repr=False)
@@ -133,6 +133,7 @@ def tf_idf_vectorizer(
         parts.append(sum((_occurrences(rows, grams, step) for step in steps), none))
     count = len(ngram_indexes)
     require(count == sum(part.shape[1] for part in parts) != 0 and min(ngram_indexes) >= 0, "ngram_indexes is wrong")
+    require(max(ngram_indexes) < count + limits.MAX_FOLDED, "ngram_indexes leaves gaps that are too wide")
     sources = np.full(max(ngram_indexes) + 1, count, dtypes.I32)
     sources[ngram_indexes] = range(count)
     y = concat(parts, 1).minimum(1) if mode == "IDF" else concat(parts, 1)
