@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from codecs import BOM_UTF8
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from heapq import heappop, heappush
@@ -48,7 +49,7 @@ def _closed(body: Body, what: str) -> Body:
 
 
 def _parse(data: bytes, what: str) -> onnx.ModelProto:
-    start = data[:200].lstrip().lower()
+    start = data[:200].removeprefix(BOM_UTF8).lstrip().lower()
     if start.startswith(b"version https://git-lfs"):
         reason = "it is a Git LFS pointer. Run `git lfs pull` to get the model"
     elif start.startswith((b"<!doctype", b"<html")):

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from wgrt.ir import dtypes, fold, graph, views
+from wgrt.errors import OutOfMemory
+from wgrt.ir import dtypes, fold, graph, guards, limits, views
 from wgrt.ir import symbolic as sym
 from wgrt.ir.evaluate import PREDICATES
 from wgrt.ir.graph import Node
@@ -110,6 +111,9 @@ def reduce(op: str, source: Node, axes: Sequence[int]) -> Node:
         return elementwise("convert", [source], dtype)
     if op == "add" and dtypes.kind(dtype) in "iu" and fold.uniform_value(source) == 1:  # a mask of ones is counted
         return views.broadcast(fold.sizes(sym.product(source.shape[k] for k in axes), dtype), shape)
+    if not guards.at_most(sym.product(source.shape[k] for k in axes), limits.MAX_REDUCED):
+        lengths = guards.show(*(source.shape[k] for k in axes))
+        raise OutOfMemory(f"A reduction is over {lengths} elements, and the limit is {limits.MAX_REDUCED:,}.")
     real = tuple(k for k in sorted(axes) if source.shape[k] != 1)
     return fold.finish(graph.Reduce(shape, dtype, (source,), op, real))
 

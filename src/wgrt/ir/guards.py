@@ -65,6 +65,16 @@ def decide(condition: Dim, likely: bool = True) -> bool:
     return answer
 
 
+def at_most(x: Dim, limit: int) -> bool:
+    """For a limit that sane runs are far from. Taking it to hold explains no other failure, so it is not a guess."""
+    if sym.proves(limit - x) or isinstance(x, int):
+        return sym.proves(limit - x)
+    assumptions = _current.get()
+    guessed, holds = assumptions.guessed, decide(limit - x)
+    assumptions.guessed = guessed
+    return holds
+
+
 def same(a: Dim, b: Dim, likely: bool = True) -> bool:
     return a == b or decide(sym.equals(a, b), likely)
 

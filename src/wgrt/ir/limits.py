@@ -5,6 +5,7 @@ MAX_NESTING = 64  # of subgraphs and functions
 MAX_STEPS = 20_000  # nodes of the graph that one operator is lowered to
 MAX_RANK = 32
 MAX_ELEMENTS = 1 << 36  # of a tensor that is never stored, such as attention's scores
+MAX_REDUCED = (1 << 32) - 1  # elements of one sum, which a shader counts in 32 bits
 MAX_HOST_BYTES = 1 << 32  # of a tensor that is computed in NumPy
 MAX_CHARACTERS = 1 << 26  # in a tensor of joined strings
 MAX_TERMS = 1 << 12  # in a product of sizes, multiplied out

@@ -27,8 +27,8 @@ class _Python(graph.Standalone):
     def meaning(self, *args: np.ndarray) -> np.ndarray:
         try:
             return np.asarray(np.frompyfunc(self.function, len(args), 1)(*args), object).astype(self.dtype)
-        except (ValueError, OverflowError) as error:
-            raise errors.InvalidArgument(f"{self.origin} got a string that it cannot use: {error}.") from None
+        except (ValueError, OverflowError, TypeError) as error:
+            raise errors.InvalidArgument(f"{self.origin} got a value that it cannot use: {error}.") from None
 
 
 def _each(function: Callable[..., Any], dtype: np.dtype, *operands: Value) -> Value:
