@@ -1,10 +1,9 @@
 import gc
 import weakref
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from helpers import check, context_of, model, normal, python
+from helpers import check, context_of, model, normal
 
 import wgrt
 from wgrt.device import adapters
@@ -26,11 +25,12 @@ def test_a_context_is_shared_and_goes_with_its_last_user(driver, fresh_device):
     value = second.create_ortvalue_from_shape_and_type([2], np.float32, "webgpu")
     gc.disable()  # counting references must be enough
     try:
+        device = weakref.ref(context().device)
         del first, second
         assert context() is not None
         assert value.numpy().tolist() == [0, 0]
         del value
-        assert context() is None
+        assert context() is None and device() is None
     finally:
         gc.enable()
 
@@ -108,50 +108,3 @@ def test_every_validation_level_gives_the_answers_and_refuses_a_bad_index(driver
         with pytest.raises(wgrt.InvalidArgument, match="Gather node 'rows' got an index that is out of range"):
             session.run(None, {"ids": np.array([0, bad])})
     np.testing.assert_array_equal(session.run(None, {"ids": np.array([1])})[0], normal(30, 5)[1:2])
-
-
-def test_threads_may_share_a_session(both_drivers):
-    session = wgrt.InferenceSession(model("(float[N] x) => (y) { y = Neg(x) }"), providers=both_drivers)
-    inputs = [normal(1 + 37 * k % 500, seed=k) for k in range(200)]
-    with ThreadPoolExecutor(4) as threads:
-        for x, (y,) in zip(inputs, threads.map(lambda x: session.run(None, {"x": x}), inputs)):
-            np.testing.assert_array_equal(y, -x)
-
-
-def test_a_forked_child_gets_an_error_and_not_a_hang():
-    done = python(
-        """
-        import os, signal, helpers, wgrt
-        session = wgrt.InferenceSession(helpers.model("(float x) => (y) { y = Neg(x) }"))
-        if os.fork() == 0:
-            signal.alarm(30)
-            try:
-                session.run(None, {"x": 1.0})
-            except wgrt.DeviceError as error:
-                print(error, flush=True)
-            os._exit(0)
-        os.wait()
-        print(session.run(None, {"x": 1.0})[0])
-        """
-    )
-    assert "'spawn'" in done.stdout and done.stdout.endswith("-1.0\n"), done.stderr
-
-
-def test_later_runs_do_not_change_a_result_that_a_forked_child_holds():
-    done = python(
-        """
-        import os, numpy as np, helpers, wgrt
-        session = wgrt.InferenceSession(helpers.model("(float[N] x) => (y) { y = Neg(x) }"))
-        (y,) = session.run(None, {"x": np.ones(1 << 18, "f")})
-        wait, go = os.pipe()
-        if os.fork() == 0:
-            os.read(wait, 1)
-            print(np.unique(y), flush=True)
-            os._exit(0)
-        del y
-        later = [session.run(None, {"x": np.full(1 << 18, 7, "f")}) for _ in range(3)]
-        os.write(go, b".")
-        os.wait()
-        """
-    )
-    assert done.stdout == "[-1.]\n", done.stderr

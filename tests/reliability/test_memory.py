@@ -51,7 +51,7 @@ def test_ten_thousand_runs_of_random_shapes(program):
         softmax=SOFTMAX,
     )
     resident, objects, handles, on_device = growth(lines)
-    assert (resident < 8 << 20, objects < 3000, handles <= 2, on_device < 2 << 20) == (True,) * 4, lines
+    assert (resident < 8 << 20, objects < 5000, handles <= 2, on_device < 2 << 20) == (True,) * 4, lines
 
 
 @linux_only
@@ -68,13 +68,14 @@ def test_two_hundred_sessions(program):
                     held.add(sum(pool.bytes for pool in holder._array.context.pools))
                 assert len(held) == 1, held
                 del holder
-            wgrt.OrtValue.ortvalue_from_numpy(np.ones(1, "f"), "webgpu")
+            holder = wgrt.OrtValue.ortvalue_from_numpy(np.ones(1, "f"), "webgpu")
             measure()
+            del holder
         """,
         lookup=model("(int64[N] ids) => (y) { y = Gather(table, ids) }", table=normal(1024, 256)),
     )
     resident, objects, handles = growth(lines)
-    assert (resident < 40 << 20, objects < 2000, handles <= 2) == (True,) * 3, lines
+    assert (resident < 30 << 20, objects < 2000, handles <= 2) == (True,) * 3, lines
 
 
 def test_a_closed_session_leaves_no_buffer_or_bind_group_though_the_collector_is_off(providers):

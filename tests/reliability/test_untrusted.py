@@ -58,7 +58,7 @@ BROKEN = {
     "wrong size": (edited(lambda p: p.graph.initializer[0].dims.append(2)), "InvalidGraph", r"'w'.*\[40, 24, 2\]"),
     "sparse": (edited(lambda p: p.graph.sparse_initializer.add()), "NotImplemented", "sparse"),
     "new opset": (edited(lambda p: setattr(p.opset_import[0], "version", 999)), "NotImplemented", "opset 999"),
-    "wrong type": (model("(bool[2] x) => (y) { y = Neg(x) }"), "InvalidGraph", "Neg node 'y'.*cannot take bool"),
+    "wrong type": (model("(bool[2] x) => (y) { y = Selu(x) }"), "InvalidGraph", "Selu node 'y'.*cannot take bool"),
     "wrong rank": (model("(float x) => (y) { y = LpNormalization(x) }"), "InvalidGraph", "LpNormalization node 'y'"),
 }
 

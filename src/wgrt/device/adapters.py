@@ -6,6 +6,7 @@ import logging
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
+from weakref import proxy
 
 from wgrt.device import drivers, software
 from wgrt.device.drivers import Driver
@@ -99,13 +100,14 @@ def open_device(options: DeviceOptions) -> tuple[Driver, Any]:
     adapter = found[options.adapter_index]
     if adapter.kind == "CPU":
         _announce_software(adapter.name)
-        software.trim_heap()
     # A CPU only imitates matrix units, in shaders that take seconds each to compile.
     skipped = drivers.MATRICES if options.features == "auto" and adapter.kind == "CPU" else ""
     features = [name for name in adapter.features if options.features != "none" and name != skipped]
     limits = {name: adapter.handle.limits[name] for name in _DEFAULT_LIMITS}
     limits = limits if options.limits == "adapter" else _DEFAULT_LIMITS
-    return adapter.driver, adapter.driver.open(adapter.handle, features, limits, options.validation)
+    device = adapter.driver.open(adapter.handle, features, limits, options.validation)
+    device._device = device.queue._device = proxy(device)  # or it would last until a full garbage collection
+    return adapter.driver, device
 
 
 @cache

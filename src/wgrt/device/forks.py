@@ -1,9 +1,12 @@
-"""What a fork must not break. A child inherits the drivers' memory without their threads, so any call into a driver
-hangs or crashes there: it may neither use the device nor release anything.
+"""What a fork or the end of the process must not break.
+
+A child inherits the drivers' memory without their threads, so any call into a driver hangs or crashes there: it may
+neither use the device nor release anything.
 """
 
 from __future__ import annotations
 
+import atexit
 import ctypes
 import mmap
 import os
@@ -77,5 +80,14 @@ def _make_private(libc: Any, snapshots: Iterable[tuple[np.ndarray, np.ndarray]])
         memory[:] = content
 
 
+class _Last:
+    """Keeps daemon threads out of the drivers while those are torn down. `atexit` drops it after calling all else."""
+
+    def __del__(self) -> None:
+        if not threading.main_thread().is_alive():
+            LOCK.acquire()
+
+
+atexit.register(id, _Last())
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_before, after_in_parent=_in_parent, after_in_child=_in_child)

@@ -96,6 +96,10 @@ class Pool:
         ticket.buffer, self._all[buffer] = buffer, ticket
         return lease
 
+    def is_idle(self, buffer: Buffer) -> bool:
+        self._collect()
+        return buffer in self._idle.get(buffer.size, ())
+
     def leased(self) -> Iterator[Buffer]:
         return (buffer for buffer, ticket in self._all.items() if ticket() is not None)
 

@@ -143,11 +143,13 @@ class Replay:
                 short[home] = max(nbytes, short.get(home, 0))
         for home, nbytes in short.items():
             # Room to spare is for sizes that change.
-            outgrown = home in leases
-            if outgrown:
+            if home in leases:
                 pool.discard(leases.pop(home))
             familiar = self._familiar[home]
-            leases[home] = lease = pool.acquire(nbytes, not outgrown and home not in leaving, familiar)
+            if home not in leaving:  # take back what was released, or the pool would fill with every size
+                nbytes = max([nbytes, *(buffer.size for buffer in familiar if pool.is_idle(buffer))])
+            exact = home not in leaving and (not familiar or any(buffer.size == nbytes for buffer in familiar))
+            leases[home] = lease = pool.acquire(nbytes, exact, familiar)
             if lease.buffer not in familiar:
                 familiar.append(lease.buffer)
         for home, (slot, _) in zip(homes, needs):

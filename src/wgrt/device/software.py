@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import os
-import platform
 import sys
 from functools import cache
 from pathlib import Path
@@ -43,12 +42,6 @@ def install() -> None:
     except Exception as error:  # rattler's errors have no common base
         raise DeviceError(f"The software GPU could not be installed from conda-forge: {error}") from error
     (prefix() / "complete").touch()
-
-
-def trim_heap() -> None:
-    """Each device that lavapipe closes leaves tens of megabytes free in another of glibc's arenas. Give them back."""
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).malloc_trim(0)
 
 
 @cache
