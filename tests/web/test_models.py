@@ -238,3 +238,23 @@ def test_infinities_and_nans_that_wgsl_leaves_open(site):
     data = model("(float[N] x) => (half, logarithm) { half = Cast<to = 10>(x) logarithm = Log(x) }")
     x = np.float32([np.inf, 1, np.nan, 1, -np.inf, 1, 7e4, 1, 0, -1, 65519, 2])
     site.check(data, {"x": x}, {"x": x[:7]})
+
+
+def test_the_products_of_the_software_profile(site):
+    data = model(
+        """(float[B, M, K] a, float[B, K, N] b, uint8[M, 20] bytes) => (plain, padded, exact) {
+            plain = MatMul(a, b)
+            wide_a = Pad(a, along_last)
+            wide_b = Pad(b, along_middle)
+            padded = MatMul(wide_a, wide_b)
+            exact = MatMulInteger(bytes, codes)
+        }""",
+        along_last=[0, 0, 1, 0, 0, 2],
+        along_middle=[0, 2, 0, 0, 1, 0],
+        codes=np.int8(normal(20, 12) * 30),
+    )
+    runs = [
+        {"a": normal(b, m, k), "b": normal(b, k, n), "bytes": np.uint8(abs(normal(m, 20)) * 50)}
+        for b, m, k, n in [(2, 21, 7, 9), (1, 32, 16, 16), (3, 17, 1, 1)]
+    ]
+    assert site.check(data, *runs, core=False, profiles=["software", "core"], max_plans=1).profile == "software"

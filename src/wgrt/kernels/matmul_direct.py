@@ -9,7 +9,7 @@ from __future__ import annotations
 from wgrt.ir import symbolic as sym
 from wgrt.ir.graph import PackedMatMul
 from wgrt.ir.kernel import Kernel
-from wgrt.kernels.hooks import Edges, Hooks, render
+from wgrt.kernels.hooks import Edges, Hooks, Matrices, render
 from wgrt.kernels.matmul import ACCUMULATE
 from wgrt.kernels.product import operands
 from wgrt.wgsl import types
@@ -17,6 +17,8 @@ from wgrt.wgsl.shader import Launch, Shader, Target
 
 ROWS, COLS = 4, 8  # of one thread's results; more run little faster, and take longer to compile
 THREADS = 16
+# In an operand's unrolled loads. SwiftShader did not finish compiling 32 in a row, so more become a loop.
+MAX_BRANCHES = 4
 
 # The results go out through an array and a loop, so that the epilogue is compiled once.
 TEMPLATE = """
@@ -29,14 +31,14 @@ let col0 = block % {{ across }} * {{ cols|length }}u;
 {% for j in cols %}var c{{ i }}_{{ j }} = {{ sums }}(); {% endfor +%}
 #endfor
 for (var k = 0u; k < {{ depth }}; k += 4u) {
-  #for i in rows
-  let a{{ i }} = load_a(batch, row0 + {{ i }}u, k / 4u);
-  #endfor
+  var a: array<{{ word }}, {{ rows|length }}>;
+  var b: array<{{ word }}, {{ 4 * cols|length }}>;
+  {{ fill_a }}
+  {{ fill_b }}
   #for step in range(4)
   #for j in cols
-  let b{{ step }}_{{ j }} = load_b(batch, k + {{ step }}u, col0 + {{ j }}u);
   #for i in rows
-  c{{ i }}_{{ j }} = accumulate(a{{ i }}[{{ step }}], b{{ step }}_{{ j }}, c{{ i }}_{{ j }});
+  c{{ i }}_{{ j }} = accumulate(a[{{ i }}][{{ step }}], b[{{ step * cols|length + j }}], c{{ i }}_{{ j }});
   #endfor
   #endfor
   #endfor
@@ -56,8 +58,21 @@ def write(kernel: Kernel, target: Target) -> list[Launch]:
     (product,) = kernel.anchors
     per_word = 4 if isinstance(product, PackedMatMul) else 1
     load, sums = hooks.load_packed if per_word == 4 else hooks.load, types.name(product.dtype, 4)
-    load("load_a", a, Edges(ROWS, 4 * per_word, summed="col"))
-    load("load_b", b, Edges(4, COLS * per_word, summed="row"))
+    word, vectors = "vec4u" if per_word == 4 else sums, COLS // 4
+
+    def fill(name: str, matrices: Matrices, edges: Edges, count: int, place: str) -> str:
+        """Statements that load an array. `place` is the row and the column of its element `{0}`."""
+        before = len(shader.functions)
+        load(f"load_{name}", matrices, edges)
+        branches = "".join(shader.functions[before:]).count("if (") * (1 if matrices.cols % 4 == 0 else 4)
+        statement = f"{name}[{{0}}] = load_{name}(batch, {place});"
+        if branches * count > MAX_BRANCHES:
+            return f"for (var i = 0u; i < {count}u; i++) {{ {statement.format('i')} }}"
+        return "\n".join(statement.format(f"{i}u") for i in range(count))
+
+    fill_a = fill("a", a, Edges(ROWS, 4 * per_word, summed="col"), ROWS, "row0 + {0}, k / 4u")
+    b_place = f"k + {{0}} / {vectors}u, col0 + {{0}} % {vectors}u"
+    fill_b = fill("b", b, Edges(4, COLS * per_word, summed="row"), 4 * vectors, b_place)
     hooks.store(a.batch_rank, Edges(ROWS, COLS))
     across = sym.ceildiv(product.shape[-1], COLS)
     per_batch = across * sym.ceildiv(a.rows, ROWS)
@@ -69,10 +84,13 @@ def write(kernel: Kernel, target: Target) -> list[Launch]:
         across=shader.size(across),
         depth=shader.size(b.rows),
         sums=sums,
+        word=word,
+        fill_a=fill_a,
+        fill_b=fill_b,
         rows=range(ROWS),
-        cols=range(COLS // 4),
+        cols=range(vectors),
     )
-    groups, accumulate = sym.ceildiv(a.batches * per_batch, THREADS), ACCUMULATE["vec4u" if per_word == 4 else sums]
+    groups, accumulate = sym.ceildiv(a.batches * per_batch, THREADS), ACCUMULATE[word]
     return [
         shader.finish(f"matmul direct {ROWS}x{COLS}", body, threads=THREADS, groups=groups, declarations=accumulate)
     ]
