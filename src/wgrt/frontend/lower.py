@@ -158,13 +158,17 @@ class _Lowering:
         self.pauses.place, self.pauses.count = place, 0
         if "f" in place:  # the caller of a function decides which inputs its steps get
             support.check_inputs(operation, operator, inputs)
+        custom = (operation.domain, operation.op_type) in self.model.operators
         try:
             results = operator.lower(*inputs, **attributes)
         except _MALFORMED as error:
-            if isinstance(error, errors.Error) or (operation.domain, operation.op_type) in self.model.operators:
+            if custom or isinstance(error, errors.Error):
                 raise
             raise errors.InvalidGraph(f"its inputs or attributes do not fit together ({error!r})") from error
-        return results if isinstance(results, list | tuple) else [results]
+        results = results if isinstance(results, list | tuple) else [results]
+        if custom and not all(isinstance(x, Value) for x in results):
+            raise errors.InvalidGraph("its function must return a tensor of the model, or a tuple of them")
+        return results
 
     def _subgraph(self, body: Body, outer: Mapping[str, Any], place: str, depth: int) -> Subgraph:
         calls = count()

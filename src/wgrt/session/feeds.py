@@ -98,7 +98,7 @@ def _checked(declared: Declared, feed: Any, context: Context) -> Array:
     else:
         raise InvalidArgument(f"Input {name!r} is a {type(feed).__name__}, but the model expects an array.")
     if declared.dtype.kind == "O" and array.dtype.kind in "OUST":
-        array = np.asarray(_as_text(array.astype(object)), object)
+        array = np.asarray(_as_text(np.asarray(array, object)), object)
     if array.dtype != declared.dtype:
         wanted = "strings" if declared.dtype.kind == "O" else declared.dtype
         raise InvalidArgument(f"Input {name!r} has type {array.dtype}, but the model expects {wanted}.")
