@@ -137,5 +137,7 @@ def test_an_operator_belongs_to_its_options(device):
     twice = compute.Kernel("y = 2 * x;", inputs={"x": "i4"}, outputs={"y": "i4"})
     with pytest.raises(wgrt.InvalidArgument, match=r"Twice.*'x' has type float32"):
         custom(graph, device, Twice=lambda x: twice(x=x))
+    with pytest.raises(wgrt.InvalidGraph, match="must return a tensor"):
+        custom(graph, device, Twice=lambda x: None)
     with pytest.raises(wgrt.NotImplemented, match=r"my\.Twice"):
         custom(graph, device)
