@@ -189,6 +189,16 @@ def test_the_search_says_when_its_limit_stops_it(tmp_path):
     assert web.export(data, tmp_path, max_plans=2).notes == []
 
 
+def test_a_sample_beyond_the_limits_of_a_profile_leaves_its_other_plans(tmp_path):
+    data = model("(float[N, 1] x, float[1, N] z) => (y) { y = Add(x, z) }")
+    large = {"x": np.ones((20_000, 1), "f"), "z": np.ones((1, 20_000), "f")}  # a result of 12 bindings under core
+    done = web.export(data, tmp_path, samples=[large], profiles=["large", "core"])
+    assert [profile.name for profile in done.profiles] == ["large", "core"]
+    assert done.notes[0].startswith("A sample is beyond the limits of the profile 'core'")
+    with pytest.raises(errors.DeviceError, match="A sample is beyond"):
+        web.export(data, tmp_path, samples=[large], profiles=["core"])
+
+
 def test_solving_conditions():
     a, b, c = map(sym.size, "abc")
     conditions = [sym.equals(a + b, c), sym.equals(a % 32, 0), b - 100_001, sym.equals(c % 2, 0)]

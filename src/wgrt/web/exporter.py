@@ -86,10 +86,11 @@ def _search(model: Model, names: list[str], runs: list[Run], limit: int) -> tupl
     notes = []
     for name in names:
         caps = PROFILES[name]
-        if alike := [
-            done for done in searches if serves(PROFILES[done], dispatches_of(*plans_of(searches[done])), caps)
-        ]:
-            searches = {name if done == alike[0] else done: search for done, search in searches.items()}
+        served = (
+            done for done, plans in searches.items() if serves(PROFILES[done], dispatches_of(*plans_of(plans)), caps)
+        )
+        if alike := next(served, None):  # which then goes by the name of what it needs
+            searches = {name if done == alike else done: search for done, search in searches.items()}
             continue
         try:
             search = Search(model, caps, runs, limit)
@@ -100,6 +101,10 @@ def _search(model: Model, names: list[str], runs: list[Run], limit: int) -> tupl
                 raise
             notes.append(f"The model does not fit the limits of the profile {name!r}, which is left out: {error}")
             continue
+        misfits = [reason for graph in search.everything() for reason in graph.misfits]
+        if misfits and not searches:
+            raise errors.DeviceError(f"A sample is beyond the limits of the profile {name!r}: {misfits[0]}")
+        notes += [f"A sample is beyond the limits of the profile {name!r}: {reason}" for reason in misfits[:1]]
         if not search.found:
             reason = next(iter(search.obstacles), "it needs exact shapes")
             raise errors.InvalidArgument(f"The model cannot be compiled ahead of a run, since {reason}. {_ADVICE}")

@@ -13,9 +13,10 @@ from wgrt.ir import symbolic as sym
 from wgrt.ir.program import Fetch, Repeat, leaves, number_name
 from wgrt.ir.symbolic import Dim
 from wgrt.plan.data import Dispatch, HostStep, Plan, Tensor
+from wgrt.web.cases import expectations
 from wgrt.web.parts import Parts, Shaders, Weights, compact, grouped
 from wgrt.web.profiles import PROFILES, requirements
-from wgrt.web.search import Found, Search, expectations
+from wgrt.web.search import Found, Search
 from wgrt.web.solve import names_in, solve
 
 FORMAT, VERSION = "wgrt", 1
