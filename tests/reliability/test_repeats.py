@@ -60,6 +60,7 @@ def top(kernel, rows, length, count):
 
 CASES = {
     "matmul, large tiles": product("matmul", (40, 4096), (40, 256), (40, 2048)),
+    "matmul, in chunks": product("matmul", (40, 1500), (40, 2500), (40, 400)),
     "matmul, sliced tiles": product("matmul", (20, 200), (300, 1000), (20, 390)),
     "matmul in float16, large tiles": product("matmul", (40, 4096), (40, 512), (40, 2048), "f2"),
     "matmul in float16, sliced tiles": product("matmul", (20, 500), (130, 1000), (20, 700), "f2"),

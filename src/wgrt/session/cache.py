@@ -122,7 +122,7 @@ class Shelf:
         arrays = bytearray()
 
         def constant(node: Any) -> Any:
-            if not isinstance(node, graph.Node) or not node.constant or node.dtype == dtypes.STRING:
+            if not isinstance(node, graph.Node) or not node.foldable or node.dtype == dtypes.STRING:
                 raise codec.Unwritable(type(node).__name__)
             if node in self._source.places:
                 return {"place": plain.write(self._source.places[node])}

@@ -9,8 +9,8 @@ from functools import cache
 from importlib.resources import files
 from string import Template
 
-from wgrt.errors import DeviceError
-from wgrt.ir import dtypes
+from wgrt.errors import DeviceError, OutOfMemory
+from wgrt.ir import dtypes, guards
 from wgrt.ir import symbolic as sym
 from wgrt.ir.graph import Input, Node
 from wgrt.ir.symbolic import Dim
@@ -109,7 +109,11 @@ class Shader:
             bindings.append(Binding(STATUS, writable=True))
             arrays += f"@group(0) @binding({len(bindings)}) var<storage, read_write> status: atomic<u32>;\n"
         if len(bindings) > self.caps.storage_buffers:
-            raise DeviceError(f"{name} binds {len(bindings)} buffers, and the device has {self.caps.storage_buffers}")
+            shapes = ", ".join(guards.show(*tensor.shape) for tensor, _ in self._buffers)
+            raise OutOfMemory(
+                f"{name} needs {len(bindings)} bindings of {self.caps.binding_bytes:,} bytes for tensors of the "
+                f"shapes {shapes}, and the device has {self.caps.storage_buffers}."
+            )
         head = f"// {name}\n{self._directives(arrays + code)}\n{self._uniform()}\n{arrays}"
         return Launch(name, _indent(f"{head}\n{code}\n"), tuple(bindings), groups)
 
