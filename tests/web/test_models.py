@@ -1,6 +1,8 @@
 """Exports give the CPU provider's answers in Chromium. Unless a test says so, on default limits and no features."""
 
 import json
+import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,10 +12,10 @@ from helpers import assert_close, model, normal, reference
 from networks import encoder, masked_attention, tokens
 
 
-@pytest.mark.parametrize(("core", "profile"), [(True, "core"), (False, "subgroups")])
+@pytest.mark.parametrize(("core", "profile"), [(True, "core"), (False, "software")])
 def test_an_encoder_at_several_shapes_on_the_best_profile(site, core, profile):
     runs = [tokens(*shape) for shape in [(1, 7), (3, 33), (2, 1), (1, 7)]]
-    done = site.check(encoder(1), *runs, core=core, profiles=["subgroups", "core"])
+    done = site.check(encoder(1), *runs, core=core, profiles=["software", "core"], max_plans=1)
     assert done.profile == profile
 
 
@@ -110,8 +112,9 @@ def test_broadcasting_and_unequal_dimensions_of_one_name(site):
     data = model("(float[A] a, float[B] b) => (y) { y = Mul(a, b) }")
     site.check(data, *({"a": normal(m), "b": normal(n, seed=1)} for m, n in [(4, 4), (1, 5), (6, 1), (1, 1)]))
     data = model("(float[N] a, float[N] b) => (y) { y = Concat<axis = 0>(a, b) }")
-    unequal = [{"a": normal(m), "b": normal(n)} for m, n in [(2, 3), (9, 4)]]
-    site.check(data, *unequal, {"a": normal(2), "b": normal(2)}, samples=unequal[:1])
+    site.check(data, *({"a": normal(m), "b": normal(n)} for m, n in [(2, 3), (2, 2), (9, 4)]))
+    data = model('(float["?", "?"] x) => (y) { y = Transpose(x) }')
+    site.check(data, {"x": normal(2, 3)}, max_plans=1)
 
 
 def test_nested_branches_go_every_way(site):
@@ -163,6 +166,20 @@ def test_a_loop_with_a_growing_state_stops_by_count_or_condition(site):
     site.check(data, *({"x": normal(2), "trips": np.array(n), "limit": np.array(end, "f")} for n, end in cases))
 
 
+def test_a_loop_with_no_trip_count(site):
+    data = model(
+        """(float x) => (float y) {
+        go = Less(x, limit)
+        y = Loop("", go, x) <body = step (int64 i, bool g, float s) => (bool more, float t) {
+            t = Add(s, s)
+            more = Less(t, limit)
+        }>
+    }""",
+        limit=np.float32(100),
+    )
+    site.check(data, *({"x": np.array(x, "f")} for x in (3, 200)))
+
+
 def test_a_scan_whose_result_meets_its_input(site):
     data = model("""(float[3] s, float[T, 3] a) => (last, y) {
         last, all = Scan(s, a) <num_scan_inputs = 1, body = step (float[3] p, float[3] u) => (float[3] q, float[3] r) {
@@ -211,9 +228,9 @@ def test_random_numbers_are_new_in_each_run(site):
     assert abs(first.mean() - 0.5) < 0.06
 
 
-@pytest.mark.parametrize("data", [models.plain(1), models.grouped(1)], ids=["plain", "grouped"])
-def test_generating_with_the_cache_on_the_gpu(site, data):
-    prompt, folder = models.prompt_of(5), site.export(data)
+def test_generating_with_the_cache_on_the_gpu(site):
+    data, prompt = models.grouped(1), models.prompt_of(5)
+    folder = site.export(data, profiles=["software"])
     steps = site.script(
         folder,
         """const session = await InferenceSession.create(url, { preferredOutputLocation: "gpu-buffer" });
@@ -232,6 +249,21 @@ def test_generating_with_the_cache_on_the_gpu(site, data):
         if f"/{folder.name}/{plan['file']}" in site.server.requested
     ]
     assert [(x["in0_0"], x["in0_1"]) for x in used].count((1, 1)) == 1
+
+
+def test_the_manuals_generation_loop(site):
+    data, prompt = models.plain(1, positions=False), models.prompt_of(96)
+    manual = (Path(__file__).parents[2] / "docs/browser.md").read_text()
+    (loop,) = (code for code in re.findall(r"```js\n(.*?)```", manual, re.DOTALL) if "presents" in code)
+    last = site.script(
+        site.export(data, profiles=["software"]),
+        f"""{{ let feeds = fromPython(Tensor, first);
+        {loop.replace('"./llm"', "url")}
+        return [Number(feeds.input_ids.data[0]), feeds["past_key_values.0.key"].location]; }}""",
+        first=to_page(models.feeds_for(data, prompt)),
+        prompt=prompt,
+    )
+    assert last == [models.greedy(data, prompt, 4)[-1], "gpu-buffer"]
 
 
 def test_infinities_and_nans_that_wgsl_leaves_open(site):

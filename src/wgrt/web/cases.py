@@ -85,6 +85,11 @@ def static_dims(shape: Sequence[Any]) -> tuple[int | None, ...]:
     return tuple(dim if isinstance(dim, int) else None for dim in shape)
 
 
+def unnamed(inputs: tuple[Declared, ...], names: set[str]) -> tuple[Declared, ...]:
+    """With a size of its own for each dimension that has one of these names."""
+    return tuple(replace(v, shape=tuple(None if dim in names else dim for dim in v.shape or ())) for v in inputs)
+
+
 def sampled(inputs: tuple[Declared, ...], run: Run) -> Case:
     """Dimensions of one name stay one size only where they are equal in the run."""
     declared, numbers = [], dict(run.reported)

@@ -86,10 +86,9 @@ def _search(model: Model, names: list[str], runs: list[Run], limit: int) -> tupl
     notes = []
     for name in names:
         caps = PROFILES[name]
-        served = (
-            done for done, plans in searches.items() if serves(PROFILES[done], dispatches_of(*plans_of(plans)), caps)
-        )
-        if alike := next(served, None):  # which then goes by the name of what it needs
+        used = {done: dispatches_of(*plans_of(search)) for done, search in searches.items()}
+        if alike := next((done for done in used if serves(PROFILES[done], used[done], caps)), None):
+            # It then goes by the name of what it needs.
             searches = {name if done == alike else done: search for done, search in searches.items()}
             continue
         try:

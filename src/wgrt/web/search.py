@@ -6,6 +6,7 @@ cases that it would refuse. A plan that stops short of the outputs is not kept, 
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from heapq import heappop, heappush
@@ -19,7 +20,18 @@ from wgrt.ir.program import Fetch, Repeat, leaves, number_name
 from wgrt.plan.data import HostStep, Plan
 from wgrt.session.compiler import compile_model
 from wgrt.web import support
-from wgrt.web.cases import Case, Neighbours, accepts, expected_of, guards_of, is_branch, sampled, static_dims, steps_of
+from wgrt.web.cases import (
+    Case,
+    Neighbours,
+    accepts,
+    expected_of,
+    guards_of,
+    is_branch,
+    sampled,
+    static_dims,
+    steps_of,
+    unnamed,
+)
 from wgrt.web.rehearse import Run
 from wgrt.wgsl.capabilities import Capabilities
 
@@ -60,7 +72,10 @@ class Search:
         if unknown := [v.name for v in inputs if v.shape is None]:
             self.obstacles[f"input {unknown[0]!r} has no rank"] = None
         else:
-            self._add(Case(inputs, certain=True))
+            self._add(Case(unnamed(inputs, {"?"}), certain=True))  # which is how Paddle writes no name
+            names = Counter(dim for v in inputs for dim in v.shape or () if isinstance(dim, str) and dim != "?")
+            if max(names.values(), default=0) > 1:  # exporters give one name to dimensions that may differ
+                self._add(Case(unnamed(inputs, {"?", *names}), cost=2.5, turns=MAX_TURNS))
         for run in runs:
             if run.loops == tuple(step.name for step in loop) and list(run.shapes) == [v.name for v in inputs]:
                 self._add(sampled(inputs, run))
@@ -119,9 +134,8 @@ class Search:
                 raise
             return None
         support.check_plan(plan, self._loop[-1] if self._loop else None)
-        return Found(
-            plan, weights, {step: self._body(step) for step in steps_of(plan) if isinstance(step.task, Repeat)}
-        )
+        loops = (step for step in steps_of(plan) if isinstance(step.task, Repeat))
+        return Found(plan, weights, {step: self._body(step) for step in loops})
 
     def _body(self, step: HostStep) -> Search:
         assert isinstance(step.task, Repeat)
