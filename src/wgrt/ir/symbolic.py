@@ -315,6 +315,12 @@ def maximum(a: Dim, b: Dim) -> Dim:
         return a
     if proves(b - a):
         return b
+    # Each layer that shortens an axis takes another maximum with 1, and those must not nest without end.
+    shift = terms_of(a).get((), 0)
+    if isinstance(b, int) and (inner := as_atom(a - shift)) and inner.kind == "max" and not inner.indexed:
+        for floor, rest in (inner.args, inner.args[::-1]):
+            if isinstance(floor, int):
+                return maximum(rest + shift, max(floor + shift, b))
     (low_a, high_a), (low_b, high_b) = value_range(a), value_range(b)
     return _atom("max", "", tuple(sorted((a, b), key=_key)), max(low_a, low_b), max(high_a, high_b))
 

@@ -54,15 +54,17 @@ class Plans:
             raise errors.InvalidGraph(str(error)) from None
 
     def _compile(self, shapes: Shapes | None, reported: Mapping[str, int]) -> Replay:
-        with remembering(None if self._is_body else self._memory):
-            supplied = self.supply.plan(self.caps, shapes, reported)
-
         def while_shaders_compile() -> dict[int, Lease]:
             leases = upload(supplied.weights, self._weights, self.context, self.supply.source)
             supplied.save()
             return leases
 
-        return Replay(self.context, supplied.plan, while_shaders_compile)
+        try:
+            with remembering(None if self._is_body else self._memory):
+                supplied = self.supply.plan(self.caps, shapes, reported)
+            return Replay(self.context, supplied.plan, while_shaders_compile)
+        except RecursionError:  # graphs are walked without recursion, but expressions are not
+            raise errors.NotImplemented("The model's arithmetic on its sizes nests too deeply.") from None
 
     def run(self, feeds: Mapping[str, Nested[Array]], wanted: Mapping[int, bool]) -> dict[int, Any]:
         """`feeds` are in the model's order. See `Replay.run` for the rest."""
