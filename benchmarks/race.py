@@ -10,6 +10,7 @@ a NumPy array, and the median is reported. Two names of a case are special:
 
 The engines are ONNX Runtime's CPU provider (cpu), whose output is the truth; its WebGPU provider as it comes (webgpu),
 with int64 on the GPU (webgpu-int64) and with fixed shapes and graph capture (captured); and wgrt with default settings.
+wgrt-wgpu is wgrt on its other driver, which has no matrix units.
 Captured decoding repeats one step, which favours it. Each engine runs each case in a process of its own.
 
 It prints a Markdown table, and exits with 1 if wgrt fails a case or exceeds --tolerance. It needs `wgrt[bench]`.
@@ -18,6 +19,7 @@ It prints a Markdown table, and exits with 1 if wgrt fails a case or exceeds --t
 import argparse
 import math
 import multiprocessing
+import os
 import statistics
 import sys
 import time
@@ -27,12 +29,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
-import onnx
 
 import wgrt
 from wgrt.tools import bench, peer
 
-ENGINES = ("cpu", "webgpu", "webgpu-int64", "captured", "wgrt")
+ENGINES = ("cpu", "webgpu", "webgpu-int64", "captured", "wgrt-wgpu", "wgrt")
 PROVIDER_OPTIONS = {
     "webgpu": {},
     "webgpu-int64": {"enableInt64": "1"},
@@ -76,11 +77,16 @@ def past_of(present: str) -> str:
 
 def updates_cache_in_place(model: Path) -> bool:
     """GroupQueryAttention can be captured only with its past and its present in one buffer."""
+    import onnx
+
     return any(node.op_type == "GroupQueryAttention" for node in onnx.load(model, load_external_data=False).graph.node)
 
 
 def open_session(engine: str, model: Path, sizes: dict[str, int]):
     if engine == "wgrt":
+        return wgrt.InferenceSession(model)
+    if engine == "wgrt-wgpu":
+        os.environ["WGRT_DRIVER"] = "wgpu"
         return wgrt.InferenceSession(model)
     if engine == "cpu":
         return peer.open_session(model)
@@ -234,20 +240,20 @@ def print_row(*cells: str) -> None:
     print("|", " | ".join(cells), "|", flush=True)
 
 
-def race(cases: list[Case], rivals: list[str], options: argparse.Namespace) -> bool:
+def race(cases: list[Case], others: list[str], options: argparse.Namespace) -> bool:
     """Print the table, and say whether wgrt was right in every case."""
-    print_row("case", *(f"{engine} (ms)" for engine in (*rivals, "wgrt")), "speed-up", "wgrt's error")
-    print_row("---", *["---:"] * (len(rivals) + 3))
+    print_row("case", *(f"{engine} (ms)" for engine in (*others, "wgrt")), "speed-up", "wgrt's error")
+    print_row("---", *["---:"] * (len(others) + 3))
     ratios, notes = [], []
     for case in cases:
         results: dict[str, Result] = {}
-        for engine in (*rivals, "wgrt"):
+        for engine in (*others, "wgrt"):
             result = results[engine] = in_own_process(engine, case, results.get("cpu", Result()), options)
             error = relative_error(result.output, results["cpu"].output)
             if result.failure or error > options.tolerance:
                 problem = result.failure.splitlines()[0][:200] if result.failure else f"relative error {error:.1e}"
                 notes.append(f"- {case.inputs.stem}, {engine}: {problem}")
-        best = min(results[engine].seconds for engine in rivals)
+        best = min(results[engine].seconds for engine in others if engine != "wgrt-wgpu")
         ratio = best / results["wgrt"].seconds if error <= options.tolerance else None
         ratios.append(ratio)
         times = (
@@ -277,7 +283,7 @@ def main() -> None:
     cases = [Case(path) for path in sorted(options.folder.glob(f"{options.only}.npz"))]
     if not cases:
         parser.error(f"{options.folder} has no file that matches {options.only}.npz")
-    sys.exit(not race(cases, ["cpu", *(engine for engine in PROVIDER_OPTIONS if engine in engines)], options))
+    sys.exit(not race(cases, ["cpu", *(engine for engine in ENGINES[1:-1] if engine in engines)], options))
 
 
 if __name__ == "__main__":

@@ -44,6 +44,16 @@ def test_a_second_session_compiles_nothing(both_drivers, compiled, folder):
     assert all(WEIGHTS.tobytes()[:64] not in path.read_bytes() for path in folder.iterdir())
 
 
+def test_the_shaders_of_the_last_first_run_are_compiled_at_load(fresh_device):
+    compiled_by_runs = []
+    for _ in range(2):
+        session = wgrt.InferenceSession(MODEL, providers=fresh_device())
+        before = session._context.pipelines.compiled
+        session.run(None, {"x": X})
+        compiled_by_runs.append(session._context.pipelines.compiled - before)
+    assert compiled_by_runs == [1, 0]
+
+
 def test_other_capabilities_get_their_own_plan(device_named, compiled):
     is_right(MODEL, device_named("dawn"))
     is_right(MODEL, device_named("wgpu-core"))
@@ -92,7 +102,7 @@ def test_packed_weights_are_not_copied(device, folder):
     data = model(f"(float[1, 512] x) => (y) {{ y = {product} }}", w=packed, scales=normal(512, 16))
     runs = [wgrt.InferenceSession(data, providers=device).run(None, {"x": normal(1, 512)}) for _ in range(2)]
     np.testing.assert_array_equal(*runs)
-    assert len(sizes := [path.stat().st_size for path in folder.iterdir()]) == 2 and max(sizes) < packed.nbytes / 3
+    assert len(sizes := [path.stat().st_size for path in folder.iterdir()]) == 3 and max(sizes) < packed.nbytes / 3
 
 
 @pytest.mark.parametrize("external", [False, True])

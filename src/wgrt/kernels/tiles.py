@@ -28,6 +28,13 @@ class Rung:
     groups: int  # the fewest workgroups with which it wins
     depth: range = range(sym.MAX_SIZE)  # the lengths of k that it suits
     columns: range = range(sym.MAX_SIZE)
+    one_wave: range = range(0)  # fewer workgroups with which it wins too, since they all run at once
+
+    def condition(self, kernel: Kernel) -> Dim:
+        groups = product.workgroups(kernel, self.tile.m, self.tile.n)
+        if not self.one_wave:
+            return groups - self.groups
+        return sym.maximum(groups - self.groups, sym.all_of(groups - self.one_wave[0], self.one_wave[-1] - groups))
 
     @property
     def results(self) -> int:
@@ -52,7 +59,7 @@ FLOAT = [
 ]
 # Splitting floats costs more than it saves in a small tile.
 FLOAT_ON_UNITS = [
-    Rung(matmul_halves.Tile(128, 128, 32, 2, 4), 250, _from(128), _from(96)),
+    Rung(matmul_halves.Tile(128, 128, 32, 2, 4), 250, _from(128), _from(96), one_wave=range(88, 133)),
     Rung(matmul_halves.Tile(128, 64, 32, 4, 2), 60, _from(128), _from(48)),
 ]
 # Large products on matrix units are bound by the cache's bandwidth, so the largest tile that fills the GPU wins.
@@ -118,7 +125,7 @@ def for_matmul(kernel: Kernel, caps: Capabilities) -> list[tuple[Dim, MatmulTile
             if (rung.tile.n <= 128 or -columns % rung.tile.n <= columns // 8)  # or much of it would be idle
             and (not first or rung.results < first[-1].results)
         ]
-    return [(product.workgroups(kernel, rung.tile.m, rung.tile.n) - rung.groups, rung.tile) for rung in rungs]
+    return [(rung.condition(kernel), rung.tile) for rung in rungs]
 
 
 # For each kind of attention, the first tile that fits.

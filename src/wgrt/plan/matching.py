@@ -8,7 +8,7 @@ from typing import Any
 from wgrt.ir import symbolic as sym
 from wgrt.ir.program import Nested, leaves, number_name
 from wgrt.ir.symbolic import Dim
-from wgrt.plan.data import Plan
+from wgrt.plan.data import Dispatch, Plan
 
 
 def pattern(expected: Iterable[Dim]) -> tuple[Any, ...]:
@@ -30,11 +30,25 @@ def structure(values: Mapping[str, Nested[Any]]) -> list[tuple[str, int | bool]]
     return [(name, len(x) + 2 if isinstance(x, list) else x is None) for name, x in values.items()]
 
 
-def admits(plan: Plan, shapes: Mapping[str, Nested[Any]], reported: Mapping[str, int]) -> bool:
-    """Whether a run would get further on this plan: to its end, or to a host step that has not yet reported."""
+def sizes_of(plan: Plan, shapes: Mapping[str, Nested[Any]]) -> dict[str, int] | None:
+    """None if the shapes do not fit the plan's inputs."""
     sizes: dict[str, int] = {}
     given = zip(leaves(plan.inputs.values()), leaves(shapes.values()))
-    if structure(shapes) != structure(plan.inputs) or not all(matches(pattern(t.shape), s, sizes) for t, s in given):
+    fits = structure(shapes) == structure(plan.inputs) and all(matches(pattern(t.shape), s, sizes) for t, s in given)
+    return sizes if fits else None
+
+
+def variants(plan: Plan, shapes: Mapping[str, Nested[Any]]) -> list[Dispatch]:
+    """The dispatches of the first stage that depend on the sizes, and that a run with these shapes would choose."""
+    sizes, stage = sizes_of(plan, shapes), plan.stages[0]
+    if sizes is None or any(sym.evaluate(guard, sizes) < 0 for guard in stage.guards):
+        return []
+    return [dispatch for dispatch in stage.dispatches if dispatch.when != 0 and sym.evaluate(dispatch.when, sizes) >= 0]
+
+
+def admits(plan: Plan, shapes: Mapping[str, Nested[Any]], reported: Mapping[str, int]) -> bool:
+    """Whether a run would get further on this plan: to its end, or to a host step that has not yet reported."""
+    if (sizes := sizes_of(plan, shapes)) is None:
         return False
     for stage in plan.stages:
         if any(sym.evaluate(guard, dict(sizes)) < 0 for guard in stage.guards):

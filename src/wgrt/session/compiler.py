@@ -30,12 +30,12 @@ def compile_model(
 
     `ones` names the sizes that get a plan of their own when they are 1. It gains those that are found.
     """
+    if shapes is None and _has_cache(model):
+        raise guards.NeedsHints
     ones = set() if ones is None else ones
     assumptions = guards.Assumptions(dict(reported or {}), ones=frozenset(ones))
     with guards.assuming(assumptions):
         program = lower_with_states(model, shapes, assumptions)
-        if shapes is None and _has_cache(program):
-            raise guards.NeedsHints
         program = optimise(program, max_head=256 if caps.workgroup_bytes >= 32768 else 128)
         for length, names in _decoding_lengths(program).items():
             ones |= names
@@ -56,12 +56,13 @@ def _planned(program: Program, caps: Capabilities, assumptions: guards.Assumptio
     return schedule(program, fuse(stored_roots(program), caps.storage_buffers, caps.pages), caps, assumptions)
 
 
-def _has_cache(program: Program) -> bool:
-    """Whether it lengthens keys and values. Its first runs have no past or one token, so no plan is likely."""
-    nodes = graph.walk(leaves(program.outputs or ()), stop=lambda node: isinstance(node, graph.Call))
-    firsts = (node.args[0] for node in nodes if isinstance(node, graph.Concat))
-    pasts = (x.args[0] if isinstance(x, graph.View) else x for x in firsts)
-    return sum(isinstance(x, graph.Input) and len(x.shape) == 4 and not isinstance(x.shape[2], int) for x in pasts) > 1
+def _has_cache(model: Model) -> bool:
+    """Whether it takes keys and values, and gives them back with its result.
+
+    Its first runs have no past or one token, so the plan for likely sizes would be compiled in vain.
+    """
+    pasts = sum(len(x.shape or ()) == 4 and not isinstance((x.shape or ())[2], int) for x in model.body.inputs)
+    return 2 <= pasts < len(model.body.outputs)
 
 
 def _decoding_lengths(program: Program) -> dict[sym.Dim, set[str]]:

@@ -22,6 +22,7 @@ from wgrt.ir.evaluate import evaluate
 from wgrt.ir.graph import Node
 from wgrt.ir.program import Evaluate, Fetch, Nested, Repeat, map_nested
 from wgrt.plan.data import HostStep
+from wgrt.plan.matching import variants
 from wgrt.session import loops, tuning
 from wgrt.session.memory import Memory, remembering
 from wgrt.session.reports import fetched_numbers, loop_numbers
@@ -29,6 +30,10 @@ from wgrt.session.supply import Supply
 from wgrt.session.weights import upload
 
 MAX_PLANS = 16
+
+
+def _shapes(feeds: Mapping[str, Nested[Array]]) -> Shapes:
+    return {name: map_nested(attrgetter("shape"), feed) for name, feed in feeds.items()}
 
 
 class Plans:
@@ -42,6 +47,7 @@ class Plans:
         self._bodies: WeakKeyDictionary[HostStep, Plans] = WeakKeyDictionary()
         self._memory, self._is_body = Memory(), weights is not None
         self._turn = threading.RLock()  # held for a whole run, which the device is not
+        self._has_run = False
         self.seeds = random.Random()
 
     def prepare(self) -> None:
@@ -55,8 +61,9 @@ class Plans:
 
     def _compile(self, shapes: Shapes | None, reported: Mapping[str, int]) -> Replay:
         def while_shaders_compile() -> dict[int, Lease]:
-            leases = upload(supplied.weights, self._weights, self.context, self.supply.source)
-            supplied.save()
+            with self.context.pipelines.compiling(variants(supplied.plan, shapes or self.supply.first_shapes)):
+                leases = upload(supplied.weights, self._weights, self.context, self.supply.source)
+                supplied.save()
             return leases
 
         try:
@@ -72,13 +79,15 @@ class Plans:
         perform = partial(self._perform, self.seeds.getrandbits(31))  # one seed, even if the run starts again
         self.context.check()  # first, since a forked child may have inherited the lock from a thread that it lacks
         with self._turn:
+            if not self._has_run:
+                self._has_run = True
+                self.supply.note_first_shapes(_shapes(feeds))
             known = iter(self.replays[:])
             while True:
                 before, replay = len(reported), next(known, None)
                 fresh = replay is None
                 if replay is None:
-                    shapes = {name: map_nested(attrgetter("shape"), feed) for name, feed in feeds.items()}
-                    replay = self._compile(shapes, reported)
+                    replay = self._compile(_shapes(feeds), reported)
                 results = self._memory.run(replay, feeds, wanted, reported, perform)
                 if results is not None:
                     if not self.replays or replay is not self.replays[0]:

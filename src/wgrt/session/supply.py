@@ -71,6 +71,15 @@ class Supply:
             self._shelf.put("interface", interface)
         return interface
 
+    @cached_property
+    def first_shapes(self) -> Shapes:
+        """Of the first run of the last session. Their shaders can be compiled while the weights upload."""
+        return (self._shelf and self._shelf.get("shapes")) or {}
+
+    def note_first_shapes(self, shapes: Shapes) -> None:
+        if self._shelf and shapes != self.first_shapes:
+            self._shelf.put("shapes", shapes)
+
     @_without_collection()
     def read_ahead(self) -> Interface:
         """Do what needs no device, while that opens: read the plan that was used last, or else the model."""

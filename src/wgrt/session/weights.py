@@ -12,11 +12,13 @@ from wgrt.device.context import Context
 from wgrt.device.pool import Lease
 from wgrt.frontend.source import Source
 from wgrt.ir import dtypes
+from wgrt.ir import symbolic as sym
 from wgrt.ir.evaluate import evaluate
 from wgrt.ir.graph import Node
 from wgrt.workers import Workers
 
 AHEAD = 6  # weights that are being repacked at one time, which bounds the host's memory
+SMALL = 1 << 15  # elements, which take less time to repack than to hand to a thread
 ROUND_BYTES = 16 << 20  # after which staging buffers, which are slow to make, and pages of mapped files are freed
 
 
@@ -26,7 +28,7 @@ def upload(
     """The buffer for each slot. `held` has the weights that other plans have uploaded, and gains the new ones."""
     leases = {node: lease for node in weights.values() if (lease := held.get(node)) is not None}
     missing, read = [node for node in weights.values() if node not in leases], 0
-    for node, data in zip(missing, _packed(missing)):
+    for node, data in _packed(missing):
         leases[node] = context.storage.acquire(data.size, exact=True)
         context.transfers.upload(data, leases[node].buffer)
         if (read := read + data.size) > ROUND_BYTES:
@@ -39,11 +41,18 @@ def upload(
     return {slot: leases[node] for slot, node in weights.items()}
 
 
-def _packed(nodes: Sequence[Node]) -> Iterator[np.ndarray]:
-    pending: deque[Future[np.ndarray]] = deque()
+def _bytes(node: Node) -> tuple[Node, np.ndarray]:
+    return node, dtypes.pack(evaluate(node))
+
+
+def _packed(nodes: Sequence[Node]) -> Iterator[tuple[Node, np.ndarray]]:
+    pending: deque[Future[tuple[Node, np.ndarray]]] = deque()
     with Workers(AHEAD, "wgrt-weights") as threads:
         for node in nodes:
-            pending.append(threads.submit(lambda node: dtypes.pack(evaluate(node)), node))
+            if sym.proves(SMALL - node.size):
+                yield _bytes(node)
+                continue
+            pending.append(threads.submit(_bytes, node))
             if len(pending) == AHEAD:
                 yield pending.popleft().result()
         while pending:
