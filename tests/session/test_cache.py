@@ -129,6 +129,16 @@ def test_damaged_entries(both_drivers, folder):
         is_right(MODEL, both_drivers)
 
 
+@pytest.mark.parametrize("method", [8, 12, 14])
+def test_an_entry_that_claims_to_be_compressed(method, device, folder):
+    is_right(MODEL, device)
+    for path in folder.iterdir():
+        data = bytearray(path.read_bytes())
+        data[data.index(b"PK\1\2") + 10] = method
+        path.write_bytes(data)
+    is_right(MODEL, device)
+
+
 def test_an_entry_of_another_model_under_this_name(device, folder):
     is_right(model(GRAPH.replace("Relu(p)", "Abs(p)"), w=np.zeros_like(WEIGHTS)), device, 0 * WEIGHTS)
     others = {path.name.partition("-")[2]: path.read_bytes() for path in folder.iterdir()}

@@ -12,7 +12,6 @@ import logging
 import os
 import tempfile
 import zipfile
-import zlib
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -41,7 +40,7 @@ _RECORDS = (
     *(graph.Input, graph.Sizes, graph.Index, graph.Map, graph.View, graph.Concat, graph.Gather),
     *(graph.Reduce, graph.MatMul, graph.PackedMatMul, Words),
 )
-_DAMAGED = (OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error, errors.Error, *codec.Reader.MALFORMED)
+_DAMAGED = (OSError, EOFError, RuntimeError, zipfile.BadZipFile, errors.Error, *codec.Reader.MALFORMED)
 _log = logging.getLogger("wgrt.cache")
 
 
@@ -92,8 +91,8 @@ class Shelf:
         return value
 
     def _read(self, archive: zipfile.ZipFile, name: str) -> Any:
-        if sum(member.file_size for member in archive.infolist()) > MAX_ENTRY_BYTES:
-            raise ValueError("it is too large")
+        if any(x.compress_type != zipfile.ZIP_STORED or x.file_size > MAX_ENTRY_BYTES for x in archive.infolist()):
+            raise ValueError("it is compressed or too large")
         document = json.loads(archive.read("entry.json"))
         if document["name"] != name or any(self._source.digest(at) != was for at, was in document["files"].items()):
             raise ValueError("it is of another model")
