@@ -19,7 +19,11 @@ ENDLESS = model(
     }""",
     yes=True,
 )
-PRODUCTS = model("(float[N, N] a0) => (a20) {" + "".join(f"a{k + 1} = MatMul(a{k}, a0) " for k in range(20)) + "}")
+PRODUCTS = model(  # much work for the device, and next to nothing to transfer
+    "(float[N, 1] c) => (y) { r = Transpose(c) a0 = Mul(c, r) "
+    + "".join(f"a{k + 1} = MatMul(a{k}, a0) " for k in range(20))
+    + "y = ReduceMax(a20) }"
+)
 
 
 def test_every_ctrl_c_ends_an_endless_loop_and_the_session_goes_on(program):
@@ -58,20 +62,21 @@ def test_ctrl_c_does_not_wait_for_the_device_to_finish(program):
                 signal.setitimer(signal.ITIMER_REAL, 0)
 
         signal.signal(signal.SIGALRM, signal.default_int_handler)
-        driver.map, largest = waiting, 1024 if session._context.device.adapter.info["adapter_type"] == "CPU" else 8192
+        driver.map, largest = waiting, 1024 if session._context.device.adapter.info["adapter_type"] == "CPU" else 16384
         while edge < largest and driver._listeners[-1].statuses:
             edge *= 2
             try:
-                session.run(None, {"a0": np.eye(edge, dtype="f")})
+                session.run(None, {"c": np.full((edge, 1), edge**-0.5, "f")})
             except KeyboardInterrupt:
                 pass
+        signal.signal(signal.SIGALRM, lambda *_: None)
         print("finished" if driver._listeners[-1].statuses else "still busy")
         del driver.map
-        print(session.run(None, {"a0": [[2]]})[0].item())
+        print(session.run(None, {"c": [[2]]})[0].item())
         """,
         products=PRODUCTS,
     )
-    assert lines == ["still busy", "2097152.0"]
+    assert lines == ["still busy", str(4.0**21)]
 
 
 class Interrupter:

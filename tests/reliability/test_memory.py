@@ -137,16 +137,23 @@ def test_a_tensor_that_no_buffer_can_hold_is_refused_with_its_size(rows, columns
     outer(session, 3, 4)
 
 
+REFUSALS = {
+    "dawn": ("GPUOutOfMemoryError", "VK_ERROR_OUT_OF_DEVICE_MEMORY"),
+    "wgpu": ("GPUValidationError", "Caused by:\n  In wgpuDeviceCreateBuffer\n    Not enough memory left."),
+}
+
+
 @pytest.fixture
 def budget(providers, monkeypatch):
     """A context whose device has 6 MB for tensors. Lavapipe itself never refuses an allocation."""
     context = wgrt.InferenceSession(OUTER, providers=providers)._context
     plain, context.refusals = context.device.create_buffer, 0
+    kind, words = REFUSALS[context.driver.name]
 
     def create_buffer(*, size, usage):
         if usage & context.driver.api.BufferUsage.STORAGE and context.storage.bytes + size > 6_000_000:
             context.refusals += 1
-            raise context.driver.api.GPUOutOfMemoryError("no room")
+            raise getattr(context.driver.api, kind)(words)
         return plain(size=size, usage=usage)
 
     monkeypatch.setattr(context.device, "create_buffer", create_buffer)

@@ -89,8 +89,11 @@ class Driver:
         """Raises MemoryError if the device has no room for it."""
         try:
             return device.create_buffer(size=size, usage=usage)
-        except self.api.GPUOutOfMemoryError:
-            raise MemoryError from None
+        except self.api.GPUError as error:
+            # wgpu reports it as an error of validation.
+            if isinstance(error, self.api.GPUOutOfMemoryError) or "Not enough memory" in str(error):
+                raise MemoryError from None
+            raise
 
     def map(self, device: Any, buffer: Any, mode: str, size: int) -> np.ndarray:
         """Wait until the queue is done with a buffer, and give its bytes. They are valid until it is unmapped."""
@@ -182,7 +185,7 @@ class Dawn(Driver):
 
     def _poll(self, device: Any, future: Any, waited: float) -> None:
         waiting = self.ffi.new("WGPUFutureWaitInfo *", (future, 0))
-        self.lib.wgpuInstanceWaitAny(self.native.get_wgpu_instance(), 1, waiting, 100_000_000 if waited else 0)
+        self.lib.wgpuInstanceWaitAny(self.native.get_wgpu_instance(), 1, waiting, 10_000_000 if waited else 0)
 
     def matrix_units(self, device: Any) -> MatrixUnits | None:
         if not {MATRICES, "shader-f16", "subgroups"} <= device.features:

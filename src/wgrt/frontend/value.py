@@ -131,6 +131,7 @@ class Value:
     # Reductions keep their axes by default. Floats come out as float32, so that sums cannot overflow.
 
     def reduce(self, op: str, axes: Axes = None, keepdims: bool = True) -> Value:
+        require(dtypes.kind(self.dtype) in "fiub", f"it cannot reduce {self.dtype} values")
         listed = self.axes(axes)
         result = Value(build.reduce(op, self.node, sorted(set(listed))))
         return result if keepdims else result.squeeze(listed)
@@ -322,6 +323,7 @@ def matmul(a: Value, b: Value) -> Value:
     """`numpy.matmul`."""
     require(a.rank > 0 and b.rank > 0, "a scalar cannot be in a matrix product")
     require(dtypes.working(a.dtype) == dtypes.working(b.dtype), f"the operands are {a.dtype} and {b.dtype}")
+    require(dtypes.kind(a.dtype) in "fiu", f"it cannot multiply {a.dtype} values")
     if a.rank == 1:
         return matmul(a.unsqueeze(0), b).squeeze(-2 if b.rank > 1 else -1)
     if b.rank == 1:
