@@ -77,6 +77,8 @@ BOMBS = {
     "rank": (model(f"(float[{dims(33)}] x) => (y) {{ y = Neg(x) }}"), "rank 33"),
     "made rank": (model("(float x) => (y) { y = Unsqueeze(x, k) }", k=np.arange(60)), "rank 60"),
     "sequence": (model("(float[100000000] x) => (y) { y = SplitToSequence(x) }"), "20,000 steps"),
+    "transform": (model("(float[1, 134217728, 1] x) => (y) { y = DFT(x) }"), "table of 134,217,728"),
+    "mel": (model("() => (y) { y = MelWeightMatrix(n, n, n, f, f) }", n=10**5, f=np.float32(1)), "table of"),
     "functions": (functions(7, 8), "1,000,000 nodes"),
     "loops": (loops(8), "1,000,000 nodes"),
 }

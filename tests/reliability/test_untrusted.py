@@ -59,6 +59,16 @@ BROKEN = {
     "sparse": (edited(lambda p: p.graph.sparse_initializer.add()), "NotImplemented", "sparse"),
     "new opset": (edited(lambda p: setattr(p.opset_import[0], "version", 999)), "NotImplemented", "opset 999"),
     "wrong type": (model("(bool[2] x) => (y) { y = Selu(x) }"), "InvalidGraph", "Selu node 'y'.*cannot take bool"),
+    "short table": (
+        model(
+            "(float[1, 32] x, int32[3] g) => (y) { y = com.microsoft.MatMulNBits<K = 32, N = 1, block_size = 32>"
+            '(x, codes, scales, "", g) }',
+            codes=np.zeros((1, 1, 16), "u1"),
+            scales=normal(1),
+        ),
+        "InvalidGraph",
+        r"shape \[3\] is shorter than 32",
+    ),
     "wrong rank": (model("(float x) => (y) { y = LpNormalization(x) }"), "InvalidGraph", "LpNormalization node 'y'"),
 }
 

@@ -183,7 +183,9 @@ class Value:
         return Value(views.broadcast(node, shape))
 
     def narrow(self, axis: int, start: Dim, count: Dim, step: Dim = 1) -> Value:
-        """`count` elements that are known to lie inside the axis."""
+        """`count` elements that lie inside the axis. With a step, the caller must have made sure of that."""
+        if step == 1 and count != 0 and not guards.at_most(start + count - self.shape[self.axis(axis)], 0):
+            raise ShapeError(f"axis {axis} of shape {show(*self.shape)} is shorter than {show(start + count)[1:-1]}")
         return Value(views.narrow(self.node, self.axis(axis), start, count, step))
 
     def at(self, axis: int, position: Dim) -> Value:

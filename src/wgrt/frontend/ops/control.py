@@ -136,6 +136,8 @@ def batched_scan(
 ) -> list[Value]:
     require(bool(inputs), "it has no inputs")
     batch, kept = guards.pin(inputs[0].shape[0]), len(inputs) - num_scan_inputs
+    if batch > MAX_UNROLLED:
+        raise errors.NotImplemented(f"its batch is {batch:,}, and the limit is {MAX_UNROLLED:,}")
     longest = inputs[-1].shape[1]
     rows = []
     for row, length in enumerate([longest] * batch if lengths is None else fetch.ints(lengths)):

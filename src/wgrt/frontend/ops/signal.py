@@ -6,6 +6,7 @@ import math
 
 import numpy as np
 
+from wgrt import errors
 from wgrt.frontend import fetch
 from wgrt.frontend.ops.window import Window
 from wgrt.frontend.registry import op, require
@@ -13,6 +14,7 @@ from wgrt.frontend.tensors import dtype_of
 from wgrt.frontend.value import Value, constant, matmul, where
 from wgrt.ir import guards
 from wgrt.ir.guards import ShapeError, pin
+from wgrt.ir.limits import MAX_FOLDED
 
 MAX_DIRECT = 512  # the longest transform that is one product; a longer one is made of shorter ones
 
@@ -21,6 +23,11 @@ def _roots(steps: np.ndarray, length: int) -> np.ndarray:
     """`exp(2 pi i steps / length)`. The angle is reduced in integers, and quarter turns come out exact."""
     quarters, rest = np.divmod(4 * (steps % length), length)
     return np.exp(0.5j * np.pi * rest / length) * np.array([1, 1j, -1, -1j])[quarters]
+
+
+def _check_table(elements: int) -> None:
+    if elements > MAX_FOLDED:
+        raise errors.NotImplemented(f"it needs a table of {elements:,} elements, and the limit is {MAX_FOLDED:,}")
 
 
 def _pairs(z: np.ndarray, like: Value) -> Value:
@@ -63,6 +70,7 @@ def _fourier(x: Value, length: int, inverse: int, onesided: int) -> Value:
     parts, half = pin(x.shape[-1]), length // 2 + 1
     if length < 1 or parts not in ((1, 2) if not onesided else (2,) if inverse else (1,)):
         raise ShapeError(f"it cannot make a transform of length {length} from numbers with {parts} parts")
+    _check_table(length)
     count = min(pin(x.shape[-2]), half if inverse and onesided else length)
     signal = x.narrow(-2, 0, count).narrow(-1, 0, parts).wide()
     if not inverse:
@@ -116,6 +124,7 @@ def mel_weight_matrix(
     given = (bands, dft_length, sample_rate, lowest, highest)
     count, length, rate, *hertz = (fetch.scalar(fetch.numbers(x), "each input") for x in given)
     require(min(count, *hertz) >= 0 and min(length, rate) > 0, "an input is negative or zero")
+    _check_table(max(count, 1) * (length // 2 + 1))
     low, high = np.log1p(np.array(hertz) / 700)
     mels = np.linspace(low, high, count + 2, endpoint=False)
     edges = (length + 1) * 700 * np.expm1(mels) // rate
