@@ -237,3 +237,13 @@ def test_missing_shared_and_distant_arguments_are_named(put_once):
     ]:
         with pytest.raises(wgrt.InvalidArgument, match=message):
             kernel(**arguments)
+
+
+def test_a_subgroup_function_takes_the_threads_that_run(put, both_drivers):
+    least = Kernel("y = subgroupMin(x);", inputs={"x": "i4"}, outputs={"y": "i4"})
+    x = put(np.int32([5, 3, 4]))
+    if context_of(both_drivers).caps.subgroups:
+        assert_array_equal(least(x=x), [3, 3, 3])
+    else:
+        with pytest.raises(compute.CompileError, match="subgroup"):
+            least(x=x)

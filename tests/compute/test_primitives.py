@@ -263,6 +263,12 @@ def test_each_primitive_folds_its_workgroups_into_rows(put_once, monkeypatch):
         same(got, want)
 
 
+def test_a_tensor_converts_as_an_array_does(put_once):
+    x = put_once(np.float32([0.5, 2]))
+    _, count = compute.compact(x, [False, False])
+    assert (bool(count), int(count), float(compute.reduce(x)), len(x)) == (False, 0, 2.5, 2)
+
+
 def test_arrays_give_arrays():
     got = compute.sort([3, 1, 2])
     assert type(got) is np.ndarray and got.tolist() == [1, 2, 3]
@@ -273,6 +279,7 @@ def test_arrays_give_arrays():
     [
         (lambda x: compute.reduce(x, "mean"), "'op' is 'mean'"),
         (lambda x: compute.scan(x, "max"), "'exclusive'"),
+        (lambda x: compute.scan(x, -1), "'exclusive'"),
         (lambda x: compute.reduce(np.ones(3)), "'x' has a type .* no float64"),
         (lambda x: compute.scan(np.float32(1)), "'x' must have at least one axis"),
         (lambda x: compute.sort(np.array(["a"])), "'x' has a type"),

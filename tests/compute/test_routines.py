@@ -1,3 +1,6 @@
+import pickle
+from functools import partial
+
 import numpy as np
 import pytest
 from helpers import context_of, python
@@ -173,3 +176,50 @@ def test_composing_needs_no_device():
         print(len(shaders), "wgpu" in sys.modules or "wgpudawn" in sys.modules)
     """)
     assert done.stdout.split() == ["1", "False"], done.stderr
+
+
+@pytest.mark.parametrize(
+    "factor",
+    [
+        lambda n: 2 if n == 1 else 3,
+        lambda n: 2 if n != 3 else 3,
+        lambda n: 2 if n > 2 else 3,
+        lambda n: 2 if n - 1 >= 3 else 3,
+        lambda n: 2 if n % 2 else 3,
+        lambda n: (n + 1) // 2 + 7 // n + n // -2,
+        lambda n: sum(range(n)) + n**2,
+        lambda n: round(6 / n) + int(n * 1.5),
+        lambda n: {1: 5}.get(n, 6),
+    ],
+)
+def test_a_dimension_acts_as_the_number_that_is_bound(factor):
+    scaled = compute.Routine(lambda x: scale(x=x, a=factor(x.shape[0])), {"x": Slot("i4", "n")})
+    for n in 3, 1, 4, 2, 3:
+        assert_array_equal(scaled(x=[1] * n), [factor(n)] * n)
+
+
+def test_a_routine_is_traced_again_only_if_a_comparison_changes():
+    traces = []
+
+    @compute.routine(x=Slot("i4", "n"))
+    def tail(x):
+        traces.append(x.size > 4)
+        return compute.zeros(x.size - 1, "i4")
+
+    assert [tail(x=[0] * n).shape for n in (2, 3, 9, 7, 1)] == [(1,), (2,), (8,), (6,), (0,)]
+    assert traces == [False, True, False]
+
+
+@pytest.mark.parametrize(
+    "use", [lambda x, a: bool(a), lambda x, a: a == 0, lambda x, a: not compute.reduce(x), lambda x, a: np.asarray(x)]
+)
+def test_python_cannot_branch_on_what_has_no_value_yet(use):
+    with pytest.raises(wgrt.InvalidArgument, match="before its tensors and uniforms have values"):
+        compute.Routine(use, {"x": Slot("i4", 3), "a": "i4"}).wgsl()
+
+
+def test_a_kernel_and_a_routine_pickle_after_they_have_run():
+    doubled = compute.Routine(partial(scale, a=2), {"x": Slot("i4", "n")})
+    for function in doubled, partial(scale, a=2):
+        assert_array_equal(function(x=[1]), [2])
+        assert_array_equal(pickle.loads(pickle.dumps(function))(x=[3]), [6])

@@ -141,3 +141,11 @@ def test_an_operator_belongs_to_its_options(device):
         custom(graph, device, Twice=lambda x: None)
     with pytest.raises(wgrt.NotImplemented, match=r"my\.Twice"):
         custom(graph, device)
+
+
+@pytest.mark.parametrize("domain", ["", "ai.onnx"])
+def test_an_operator_can_replace_a_standard_one(domain):
+    options = wgrt.SessionOptions()
+    options.register_custom_operator(domain, "Relu", lambda x: -x)
+    session = wgrt.InferenceSession(model("(float[2,3] x) => (float[2,3] y) { y = Relu(x) }"), options)
+    assert_array_equal(session.run(None, {"x": X})[0], -X)

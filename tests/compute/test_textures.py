@@ -85,6 +85,7 @@ def test_a_png_holds_the_pixels(tmp_path):
         (lambda _: compute.texture((0, 2)), "height and a width"),
         (lambda _: compute.texture((2.5, 2)), "height and a width"),
         (lambda _: compute.texture(FLOATS), "'pixels' are float32"),
+        (lambda x: x.save("picture.jpg"), r"must end in \.png"),
         (compute.reduce, "'x' is a texture"),
         (lambda x: Kernel("y = x;", inputs={"x": "4f4"}, outputs={"y": "4f4"})(x=x), "'x' has type rgba8unorm"),
         (lambda x: Kernel("y *= 2;", outputs={"y": "rgba8unorm"})(y=x), "cannot be read"),

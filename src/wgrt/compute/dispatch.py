@@ -13,6 +13,7 @@ from wgrt.compute.calls import Directs, signature
 from wgrt.compute.operations import Operation, Order
 from wgrt.compute.routines import Routine, Slot
 from wgrt.compute.rows import Rows
+from wgrt.compute.sizes import as_dim
 from wgrt.compute.tensors import device, device_of, on_device
 from wgrt.compute.trace import Symbol, Trace, current_trace
 from wgrt.device.textures import FORMATS
@@ -65,12 +66,13 @@ def _lengths(lower: Lowering, arguments: Mapping[str, Any], kind: type) -> tuple
             raise InvalidArgument(f"Argument {name!r} must be a tensor of the routine or operator, with some axis.")
         if arguments[name].dtype in FORMATS:
             raise InvalidArgument(f"Argument {name!r} is a texture. Copy it to a tensor with a kernel first.")
-    (first, like), *_ = ((name, x.shape) for name, x in arguments.items())
-    lengths = {name: x.shape[-1] if lower is rows.merge else like[-1] for name, x in arguments.items()}
-    for name, x in arguments.items():
-        if len(x.shape) != len(like) or not all(map(guards.same, x.shape, (*like[:-1], lengths[name]))):
-            shapes = guards.show(*x.shape), guards.show(*like)
-            raise guards.ShapeError(f"Argument {name!r} has shape {shapes[0]}, but {first!r} has {shapes[1]}.")
+    shapes = {name: tuple(map(as_dim, x.shape)) for name, x in arguments.items()}
+    (first, like), *_ = shapes.items()
+    lengths = {name: shape[-1] if lower is rows.merge else like[-1] for name, shape in shapes.items()}
+    for name, shape in shapes.items():
+        if len(shape) != len(like) or not all(map(guards.same, shape, (*like[:-1], lengths[name]))):
+            own, wanted = guards.show(*shape), guards.show(*like)
+            raise guards.ShapeError(f"Argument {name!r} has shape {own}, but {first!r} has {wanted}.")
     return like[:-1], lengths
 
 

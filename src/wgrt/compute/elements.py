@@ -37,6 +37,9 @@ class Element:
     alignment: int
     declarations: tuple[str, ...] = ()
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _element, (self.dtype,)
+
     @property
     def texture(self) -> str:
         """The format, if these are the texels of a texture."""
@@ -97,6 +100,13 @@ def exactly(value: Any, dtype: np.dtype, what: str) -> np.ndarray:
     return array
 
 
+def typed(value: Any, dtype: np.dtype, name: str) -> Any:
+    """Python's numbers and lists have no dtype, so they take that of their parameter."""
+    if not isinstance(value, int | float | list) or isinstance(value, np.generic):
+        return value
+    return exactly(value, dtype, f"Argument {name!r}")
+
+
 def element(spec: Any, what: str) -> Element:
     """`what` names the owner of the type, for messages."""
     try:
@@ -120,7 +130,7 @@ def _element(dtype: np.dtype) -> Element:
         return _struct(dtype)
     scalar, lanes = dtype.base, dtype.shape[0] if dtype.shape else 1
     if dtypes.kind(scalar) not in "fiub" or not scalar.isnative or (dtypes.is_float(scalar) and scalar.itemsize > 4):
-        raise TypeError(f"WGSL has no {scalar}")
+        raise TypeError(f"WGSL has no {scalar}" + ", so use float32" * (scalar == dtypes.F64))
     size = max(4, scalar.itemsize)
     if not dtype.shape:
         return Element(dtype, types.name(scalar), scalar, ("value",), "w0", size, size)

@@ -11,10 +11,11 @@ import numpy as np
 
 from wgrt.compute import operators, writer
 from wgrt.compute.calls import Direct, Directs, signature
-from wgrt.compute.elements import element, exactly
+from wgrt.compute.elements import element, typed
 from wgrt.compute.routines import Routine, Slot, check_type, uniform_type
+from wgrt.compute.sizes import as_dim, dimensions, is_size
 from wgrt.compute.snippets import Snippet
-from wgrt.compute.tensors import device, device_of, dimensions, is_size, on_device
+from wgrt.compute.tensors import device, device_of, on_device
 from wgrt.compute.trace import Symbol, Trace, Uniform, current_trace
 from wgrt.compute.writer import Argument, Definition
 from wgrt.device.context import DeviceTensor
@@ -45,6 +46,9 @@ class Kernel:
         threads: int = 256,
         name: str = "kernel",
     ) -> None:
+        for own, kinds in {"inputs": inputs or {}, "outputs": outputs, "uniforms": uniforms or {}}.items():
+            if not isinstance(kinds, Mapping):
+                raise InvalidArgument(f"Argument {own!r} must be a dict of dtypes by name, such as {{'x': 'f4'}}.")
         self._names = [*(inputs or {}), *outputs, *(uniforms or {})]
         for own in self._names:
             if not _NAME.fullmatch(own) or own in ("grid", "limit") or self._names.count(own) > 1:
@@ -56,6 +60,11 @@ class Kernel:
         self._body, self._outputs, self._threads, self._name = Snippet(body, uses), tuple(outputs), int(threads), name
         self._routines: dict[Hashable, Routine] = {}
         self._directs = Directs()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without what it was compiled to."""
+        state = {name: value for name, value in vars(self).items() if name != "_definition"}
+        return state | {"_routines": {}, "_directs": Directs()}
 
     @cached_property
     def _definition(self) -> Definition:
@@ -87,10 +96,7 @@ class Kernel:
         return direct(tensors, uniforms)
 
     def _typed(self, name: str, value: Any) -> Any:
-        """Python's numbers and lists have no dtype, so they take that of their parameter."""
-        if name not in self._tensors or not isinstance(value, int | float | list) or isinstance(value, np.generic):
-            return value
-        return exactly(value, self._tensors[name].dtype.base, f"Argument {name!r}")
+        return typed(value, self._tensors[name].dtype.base, name) if name in self._tensors else value
 
     def _packed(self, arguments: Mapping[str, Any]) -> bytes:
         return b"".join([kind.pack(arguments[name], name) for name, kind in self._uniforms.items()])
@@ -108,7 +114,7 @@ class Kernel:
         placed = {name: OrtValue(on_device(x, context, f"Argument {name!r}")) for name, x in arrays.items()}
         return {**arguments, **placed}
 
-    def _direct(self, arguments: Mapping[str, Any], grid: tuple[int, ...] | None) -> Direct:
+    def _direct(self, arguments: Mapping[str, Any], grid: tuple[Any, ...] | None) -> Direct:
         """Calls whose tensors have the same ranks share a routine, in which every dimension has a name."""
         arrays = {name: x._array for name, x in arguments.items() if name not in self._uniforms}
         lengths = {f"grid[{k}]": n for k, n in enumerate(grid or ())}
@@ -135,7 +141,7 @@ class Kernel:
                 raise InvalidArgument(f"Argument {name!r} must be a tensor of the routine or operator that calls.")
             dtype = self._tensors[name].dtype
             check_type(name, arguments[name].dtype, dtype.base)
-            shape = arguments[name].shape
+            shape = tuple(map(as_dim, arguments[name].shape))
             if dtype.shape and not (shape and guards.same(shape[-1], dtype.shape[0])):
                 raise InvalidArgument(f"Argument {name!r} must have a last axis of {dtype.shape[0]}, for its vectors.")
             shapes[name] = shape[: len(shape) - dtype.ndim]
@@ -162,11 +168,13 @@ class Kernel:
     def _words(self, arguments: Mapping[str, Any]) -> dict[str, tuple[Dim, ...]]:
         words = {}
         for name, kind in self._uniforms.items():
-            value = arguments[name]
+            value = as_dim(arguments[name])
             if isinstance(value, Uniform) and value.dtype == kind.dtype:
                 words[name] = value.words
             elif isinstance(value, sym.Sym) and kind.dtype in _COUNTS:
                 words[name] = (value,)
+            elif isinstance(value, sym.Sym) and kind.dtype == dtypes.F32:
+                words[name] = tuple(memoryview(kind.pack(guards.pin(value), name)).cast("I"))
             elif isinstance(value, Uniform | sym.Sym):
                 raise InvalidArgument(f"Argument {name!r} must be a uniform of type {kind.dtype}.")
             else:

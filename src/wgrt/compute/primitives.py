@@ -9,12 +9,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from wgrt.compute import rows
 from wgrt.compute.dispatch import apply
 from wgrt.compute.operations import Operation, Order
-from wgrt.compute.tensors import is_size
+from wgrt.compute.sizes import dimension, is_size
 from wgrt.errors import InvalidArgument
-from wgrt.ir import symbolic as sym
 
 OPERATIONS = ("add", "mul", "min", "max")
 
@@ -26,16 +27,14 @@ def reduce(x: Any, op: str | Operation = "add") -> Any:
 
 def scan(x: Any, exclusive: bool = False, op: str | Operation = "add") -> Any:
     """Running totals. Those that are `exclusive` start with the identity, and leave out their own element."""
-    if isinstance(exclusive, str | Operation):
-        raise InvalidArgument("Argument 'exclusive' must be True or False. Give the operation as op=...")
+    if not isinstance(exclusive, bool | np.bool_):  # NumPy has an axis here
+        raise InvalidArgument(f"Argument 'exclusive' is {exclusive!r}, but must be True or False.")
     return apply(rows.scan, {"x": x}, op=_operation(op), exclusive=bool(exclusive))[0]
 
 
 def histogram(x: Any, bins: int) -> Any:
     """How often each integer from 0 to `bins - 1` occurs, as uint32. Other integers are not counted."""
-    if not (is_size(bins) or isinstance(bins, sym.Sym)):
-        raise InvalidArgument(f"Argument 'bins' is {bins!r}, but must be a whole number below 2**31.")
-    return apply(rows.histogram, {"x": x}, bins=int(bins) if is_size(bins) else bins)[0]
+    return apply(rows.histogram, {"x": x}, bins=dimension(bins, "bins"))[0]
 
 
 def merge(a: Any, b: Any, order: Order | None = None) -> Any:

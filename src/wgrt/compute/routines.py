@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from wgrt.compute.calls import Direct
-from wgrt.compute.elements import WORD_TYPES, Element, element, stored_type
+from wgrt.compute.elements import WORD_TYPES, Element, element, stored_type, typed
 from wgrt.compute.layouts import with_shared_layout
 from wgrt.compute.player import Player, placed, wrapped
-from wgrt.compute.tensors import Tensor, device, device_of, is_size, on_device
+from wgrt.compute.sizes import as_size, is_size
+from wgrt.compute.tensors import Tensor, device, device_of, on_device
 from wgrt.compute.trace import Compiled, Symbol, Trace, current_trace, tracing
 from wgrt.device.context import Context, DeviceTensor
 from wgrt.device.forks import LOCK
@@ -71,6 +72,10 @@ class Routine:
             raise InvalidArgument(f"{name!r} names both a dimension and a parameter that is not an int.")
         self._compiled: dict[tuple[Capabilities, frozenset[str]], list[Compiled]] = {}
         self._players: dict[tuple[Context, Compiled], Player] = {}  # of direct calls
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without what it was compiled to."""
+        return vars(self) | {"_compiled": {}, "_players": {}}
 
     def bind(self, device_id: int | None = None, /, **arguments: Any) -> Binding:
         """Give tensors, uniforms and dimensions by name. A slot that is left out gets a new tensor of zeros."""
@@ -133,7 +138,7 @@ class Routine:
         }
         uniforms = {name: trace.uniform(kind.dtype, len(kind.words)) for name, kind in self._uniforms.items()}
         with guards.assuming(assumptions), tracing(trace):
-            returned = self._function(**symbols, **uniforms, **{name: dims[name] for name in self._lengths})
+            returned = self._function(**symbols, **uniforms, **{name: as_size(dims[name]) for name in self._lengths})
         variants.append(trace.finish(symbols, returned, assumptions))
         return variants[-1]
 
@@ -166,7 +171,8 @@ class Binding:
         routine, tensors, dims, uniforms = self._routine, {}, {}, {}
         for name, value in arguments.items():
             if name in routine._slots:
-                tensors[name] = on_device(value, self._context, f"Argument {name!r}")
+                array = typed(value, routine._slots[name].dtype, name)
+                tensors[name] = on_device(array, self._context, f"Argument {name!r}")
             elif name in routine._uniforms:
                 uniforms[name] = routine._uniforms[name].pack(value, name)
             elif name not in routine._dims:

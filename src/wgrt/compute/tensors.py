@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from wgrt.compute.elements import stored_type
+from wgrt.compute.sizes import dimensions
 from wgrt.compute.trace import current_trace
 from wgrt.device.context import Context, DeviceTensor, context
 from wgrt.device.textures import FORMATS
 from wgrt.errors import InvalidArgument
 from wgrt.frontend.value import full
-from wgrt.ir import symbolic as sym
 from wgrt.session.inference import InferenceSession
 from wgrt.session.providers import WEBGPU, open_context, webgpu_options
 from wgrt.session.state import operator_place
@@ -57,6 +57,18 @@ class Tensor(OrtValue):
             return Tensor(self._array.reshape(np.broadcast_to(0, self.shape).reshape(*shape).shape))
         except (ValueError, TypeError):
             raise InvalidArgument(f"A tensor of shape {self.shape} cannot take the shape {shape}.") from None
+
+    def __len__(self) -> int:
+        return len(np.broadcast_to(0, self.shape))
+
+    def __bool__(self) -> bool:
+        return bool(self.numpy())
+
+    def __int__(self) -> int:
+        return int(self.numpy())
+
+    def __float__(self) -> float:
+        return float(self.numpy())
 
     def __repr__(self) -> str:
         return f"Tensor({self.dtype}, shape={self.shape})"
@@ -123,18 +135,6 @@ def zeros(shape: Any, dtype: Any = np.float32, device_id: int = 0) -> Any:
     if operator_place():
         return full(dims, 0, kind.base)
     return tensor(np.zeros(dims, kind.base), device_id)
-
-
-def is_size(value: Any) -> bool:
-    return isinstance(value, int | np.integer) and bool(0 <= value <= sym.MAX_SIZE)
-
-
-def dimensions(shape: Any, name: str) -> tuple[Any, ...]:
-    """A shape that was given as a tuple or as one dimension."""
-    dims = tuple(shape) if isinstance(shape, tuple | list) else (shape,)
-    if not all(is_size(dim) or isinstance(dim, sym.Sym) for dim in dims):
-        raise InvalidArgument(f"Argument {name!r} is {shape!r}, but must be a whole number or a tuple of them.")
-    return tuple(dim if isinstance(dim, sym.Sym) else int(dim) for dim in dims)
 
 
 def run(session: InferenceSession, feeds: Mapping[str, Any], output_names: Sequence[str] | None = None) -> list[Any]:

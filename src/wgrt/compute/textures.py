@@ -13,6 +13,7 @@ import numpy as np
 from wgrt.compute.tensors import Tensor, device
 from wgrt.device.textures import DTYPES, FORMATS, Blit, DeviceTexture, surface_of
 from wgrt.errors import InvalidArgument
+from wgrt.files import check_target, replacing
 from wgrt.session.feeds import no_such
 
 
@@ -62,7 +63,9 @@ class Texture(Tensor):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a PNG file."""
-        Path(path).write_bytes(self._repr_png_())
+        check_target(Path(path), [".png"])
+        with replacing(Path(path)) as new:
+            new.write_bytes(self._repr_png_())
 
     def __repr__(self) -> str:
         return f"Texture({self.format}, shape={self.shape})"

@@ -6,10 +6,11 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
+from wgrt.compute.sizes import as_dim, as_size, dimension
 from wgrt.compute.snippets import Line
 from wgrt.device.textures import FORMATS
 from wgrt.errors import InvalidArgument
@@ -31,29 +32,55 @@ from wgrt.plan.schedule import dispatch_of, stored_roots
 from wgrt.wgsl.shader import Launch, Target
 
 
+class _Unknown:
+    """Python would take it for true, and for unequal to any number, and so trace one branch for every value."""
+
+    def _refuse(self, *_: object, **__: object) -> NoReturn:
+        raise InvalidArgument(
+            "A routine is traced before its tensors and uniforms have values. Compute with them in a kernel."
+        )
+
+    __bool__ = __float__ = __array__ = __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = _refuse
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = __neg__ = _refuse
+
+
 @dataclass(frozen=True, eq=False)
-class Symbol:
+class Symbol(_Unknown):
     """What stands for a tensor while a routine is traced."""
 
     trace: Trace
     node: Node  # whose buffer it is
-    shape: Shape
+    dims: Shape
+
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        return tuple(map(as_size, self.dims))
+
+    @property
+    def ndim(self) -> int:
+        return len(self.dims)
+
+    @property
+    def size(self) -> Any:
+        return as_size(self.node.size)
 
     @property
     def dtype(self) -> np.dtype:
         return self.node.dtype
 
-    def reshape(self, *shape: Dim) -> Symbol:
+    def reshape(self, *sizes: Any) -> Symbol:
         """The same memory in another shape. One dimension may be -1."""
+        sizes = tuple(sizes[0]) if len(sizes) == 1 and isinstance(sizes[0], tuple | list) else sizes
+        shape = tuple(-1 if as_dim(size) == -1 else dimension(size, "shape") for size in sizes)
         rest = sym.maximum(sym.product([dim for dim in shape if dim != -1]), 1)
         whole = tuple(self.node.size // rest if dim == -1 else dim for dim in shape)
         if self.dtype in FORMATS or shape.count(-1) > 1 or not guards.same(sym.product(whole), self.node.size):
-            raise guards.ShapeError(f"{guards.show(*self.shape)} cannot take the shape {guards.show(*shape)}.")
-        return replace(self, shape=whole)
+            raise guards.ShapeError(f"{guards.show(*self.dims)} cannot take the shape {guards.show(*shape)}.")
+        return replace(self, dims=whole)
 
 
-@dataclass(frozen=True)
-class Uniform:
+@dataclass(frozen=True, eq=False)
+class Uniform(_Unknown):
     """What stands for a number, a vector or a struct that each run supplies."""
 
     dtype: np.dtype
@@ -156,7 +183,7 @@ class Trace:
             len(tenants),
             {name: slots[symbol.node] for name, symbol in named.items()},
             frozenset(name for name, symbol in named.items() if symbol.node in changed),
-            tuple(Tensor(result.dtype, result.shape, slots[result.node]) for result in results),
+            tuple(Tensor(result.dtype, result.dims, slots[result.node]) for result in results),
             None if returned is None else Symbol if isinstance(returned, Symbol) else tuple,
             {slots[node]: evaluate(node) for node in weights},
             {k: slots[node] for k, node in reads if isinstance(node, Steering)},

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -26,6 +27,7 @@ from wgrt.wgsl.shader import FOLD, MAX_GROUPS, Launch, Target
 _GIVEN = dict.fromkeys(("i", "thread", "group"), Meaning(user_types.SCALAR))
 _GIVEN |= dict.fromkeys(("position", "grid"), Meaning(user_types.dimensions("wgrt_rank")))
 _OUTSIDE = "0xffffffffu"
+_SUBGROUP = re.compile(user_types.SUBGROUP_FUNCTION)
 
 # The workgroups are folded as in `fold_groups`.
 STEER = """
@@ -117,6 +119,11 @@ class _KernelShader(ElementShader):
         self.definition, self.grid, self.count = definition, grid, sym.product(grid)
         self.active = self.size(self.count)  # how many threads have work
         self.position = graph.unflatten(sym.index("wgrt_item", self.count), grid)
+
+    def _directives(self, code: str) -> str:
+        """Tint would refuse a subgroup function under the test of the grid's end. It takes the threads that run."""
+        lenient = self.caps.subgroups_directive and any(map(_SUBGROUP.fullmatch, self.definition.used))
+        return super()._directives(code) + "diagnostic(off, subgroup_uniformity);\n" * lenient
 
     def integers(self, values: Sequence[Dim], block: Block) -> str:
         return f"array<u32, {max(1, len(values))}>({', '.join(map(block.integer, values or [1]))})"

@@ -112,6 +112,7 @@ def product(a: Type, b: Type) -> Type:
 
 
 ATOMICS = ("Load", "Store", "Add", "Sub", "Min", "Max", "And", "Or", "Xor", "Exchange", "CompareExchangeWeak")
+SUBGROUP_FUNCTION = r"(subgroup|quad)[A-Z]\w+"
 _COMPONENTWISE = """
 abs acos acosh asin asinh atan atan2 atanh ceil clamp cos cosh countLeadingZeros countOneBits countTrailingZeros cross
 degrees exp exp2 extractBits faceForward firstLeadingBit firstTrailingBit floor fma fract insertBits inverseSqrt ldexp
@@ -123,7 +124,7 @@ _RESULTS = {
     "|".join(f"atomic{name}" for name in ATOMICS[:-1]): SCALAR,
     r"unpack2x\w+": vector(2),
     r"unpack4x\w+": vector(4),
-    r"frexp|modf|atomicCompareExchangeWeak|(workgroup|storage)Barrier|(subgroup|quad)[A-Z]\w+": UNKNOWN,
+    f"frexp|modf|atomicCompareExchangeWeak|(workgroup|storage)Barrier|{SUBGROUP_FUNCTION}": UNKNOWN,
 }
 
 
