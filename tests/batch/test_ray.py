@@ -93,6 +93,29 @@ def test_a_machine_is_lost_and_then_jobs_fail():
     assert crash["message"].startswith("Workers keep dying") and len(noted("crashes")) == 3
 
 
+def test_files_as_writers_leave_them():
+    """An empty file and a column of nulls have no types, and a folder may have the name of a column."""
+    files = {
+        "id=7/a": {"id": [0], "input_ids": [[1]], "note": [None]},
+        "id=7/b": {"id": pa.array([], pa.float64())},
+        "id=7/c": {"id": [1], "input_ids": [[2]], "note": ["a"]},
+        "hive/year=1/a": {"input_ids": [[1]]},
+        "hive/year=__HIVE_DEFAULT_PARTITION__/a": {"input_ids": [[2]]},
+    }
+    for name, columns in files.items():
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        pq.write_table(pa.table(columns), f"{name}.parquet")
+    done = python("""
+        from wgrt.batch import cluster, map_parquet
+        with cluster():
+            map_parquet("model.onnx", "id=7", "notes")
+            map_parquet("model.onnx", "hive", "years")
+    """)
+    assert done.returncode == 0, done.stderr
+    assert pq.read_table("notes", columns=["id", "note"]).to_pydict() == {"id": [0, 1], "note": [None, "a"]}
+    assert pq.read_table("years")["year"].to_pylist() == ["1", None]
+
+
 def test_the_manual():
     code = "".join(re.findall(r"```python\n(.*?)```", MANUAL, re.DOTALL))
     done = python(code)

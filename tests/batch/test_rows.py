@@ -79,6 +79,7 @@ def test_an_output_that_is_not_by_row(doubled):
         ("notes", {}, "holds no .parquet"),
         ("good.parquet cut.parquet", {}, "cut.parquet cannot be read as Parquet"),
         ("good.parquet other.parquet", {}, "'id' is string in .*other.parquet, but int64"),
+        ("id=7", {}, "has a column 'id', and so has one of its folders"),
         ("empty.parquet", {}, "no rows"),
         ("clash.parquet", {}, "column 'y', which is also an output"),
         ("good.parquet", {"columns": {"x": "xs"}}, "no column 'xs'. Did you mean 'x'"),
@@ -99,9 +100,9 @@ def test_what_is_refused_at_once(data, settings, says, tmp_path, monkeypatch):
     monkeypatch.setattr(job, "cluster", lambda _: pytest.fail("Ray was started"))
     Path("model.onnx").write_bytes(model("(float[n] x) => (float[n] y) { y = Neg(x) }"))
     good = pa.table({"id": [1], "x": [1.0]})
-    os.mkdir("out"), os.mkdir("notes"), Path("notes/thesis.txt").touch()
+    os.makedirs("id=7/year=1"), os.mkdir("out"), os.mkdir("notes"), Path("notes/thesis.txt").touch()
     tables = {"good": good, "out/wgrt-000000": good, "empty": good[:0], "clash": good.append_column("y", [[1]])}
-    for name, table in (tables | {"other": good.set_column(0, "id", [["a"]])}).items():
+    for name, table in (tables | {"id=7/year=1/a": good, "other": good.set_column(0, "id", [["a"]])}).items():
         pq.write_table(table, f"{name}.parquet")
     Path("cut.parquet").write_bytes(Path("good.parquet").read_bytes()[:-9])
     before = sorted(Path().rglob("*"))

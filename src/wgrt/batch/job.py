@@ -22,9 +22,10 @@ import ray.data
 
 from wgrt.batch.cluster import ClusterError, cluster
 from wgrt.batch.rows import Layout, run_rows
-from wgrt.errors import Error, InvalidArgument, NoSuchFile
+from wgrt.batch.shards import Shards, find_files
+from wgrt.errors import Error, InvalidArgument
 from wgrt.files import replacing
-from wgrt.session.feeds import Signature, no_such
+from wgrt.session.feeds import Signature
 from wgrt.session.inference import InferenceSession
 from wgrt.session.supply import open_model
 from wgrt.tools import Report, progress
@@ -56,11 +57,12 @@ def map_parquet(
     if batch_size < 1 or (workers is not None and workers < 1):
         raise InvalidArgument("The batch size and the number of workers must be at least 1.")
     data = [data] if isinstance(data, str | os.PathLike) else data
-    start, files, target = perf_counter(), _files(data), Path(output).expanduser()
+    start, files, target = perf_counter(), find_files(data), Path(output).expanduser()
     _check_target(target, files, overwrite)
     path, pinned = (model if isinstance(model, ModelName) else ModelName(os.fspath(model))).fetch()
     layout = _layout(Signature(open_model(path).interface), columns or {}, inputs, only, keep)
-    rows = _check_files(files, layout)
+    shards = Shards.checked(files, layout)
+    rows = shards.rows
     progress.info("Starting Ray")
     with nullcontext() if ray.is_initialized() else cluster(address), replacing(target) as folder:
         gpus = int(ray.cluster_resources().get("GPU", 0))
@@ -70,7 +72,7 @@ def map_parquet(
         attempts = Attempts(folder.with_name("attempts"), workers)
         attempts.folder.mkdir()
         with warnings.catch_warnings(action="ignore"):  # Ray's advice is on settings that the user does not have
-            _run(files, folder, (pinned, layout, attempts), block, batch_size, workers, gpus)
+            _run(shards, folder, (pinned, layout, attempts), block, batch_size, workers, gpus)
         parts = sorted(folder.glob("*.parquet"))
         if (written := sum(pq.read_metadata(part).num_rows for part in parts)) != rows:
             raise ClusterError(f"{written:,} of {rows:,} rows came back. Do all machines share {target.parent}?")
@@ -118,17 +120,14 @@ class Worker:
             return run_rows(self._session, self._layout, table)
 
 
-def _run(files: Sequence[Path], folder: Path, work: Work, block: int, batch_size: int, workers: int, gpus: int) -> None:
+def _run(shards: Shards, folder: Path, work: Work, block: int, batch_size: int, workers: int, gpus: int) -> None:
     """Ray computes a block again if its worker dies, and hands on each block once."""
     logging.getLogger("ray.data").setLevel(logging.CRITICAL)
-    layout = work[1]
     try:
-        table = ray.data.read_parquet(list(map(str, files)), file_extensions=None)
+        table = shards.read()
         table.context.execution_options.preserve_order = True
         table.context.raise_original_map_exception = True
         table.context.enable_progress_bars = False
-        if layout.kept is not None:
-            table = table.select_columns(list(dict.fromkeys([*layout.kept, *layout.columns.values()])))
         table.repartition(target_num_rows_per_block=block).map_batches(
             Worker,
             fn_constructor_args=work,
@@ -141,18 +140,6 @@ def _run(files: Sequence[Path], folder: Path, work: Work, block: int, batch_size
     except (ray.exceptions.RayError, pa.ArrowException, OSError) as error:
         cause = getattr(error, "cause", error)
         raise cause if isinstance(cause, Error) else ClusterError(f"The job failed: {cause}") from None
-
-
-def _files(data: Iterable[str | os.PathLike[str]]) -> list[Path]:
-    """Names that begin with a dot or an underscore are those of markers and of unfinished work."""
-    files: list[Path] = []
-    for path in (Path(os.path.abspath(os.path.expanduser(item))) for item in data):
-        inside = (file for file in path.rglob("*") if file.suffix.lower() in (".parquet", ".pq") and file.is_file())
-        found = sorted(file for file in inside if not any(part[0] in "._" for part in file.relative_to(path).parts))
-        if not found and not path.is_file():
-            raise NoSuchFile(f"{path} holds no .parquet file." if path.is_dir() else f"There is no file {path}.")
-        files += found or [path]
-    return list(dict.fromkeys(files))
 
 
 def _check_target(target: Path, files: Sequence[Path], overwrite: bool) -> None:
@@ -189,30 +176,3 @@ def _layout(
         raise InvalidArgument("No input of the model is left to read from the files.")
     outputs = list(dict.fromkeys(only)) or [declared.name for declared in signature.outputs]
     return Layout(read, constants, outputs, None if keep is None else list(dict.fromkeys(keep)))
-
-
-def _check_files(files: Sequence[Path], layout: Layout) -> int:
-    """The number of their rows. Only their footers are read."""
-    rows, first = 0, None
-    for file in files:
-        try:
-            with pq.ParquetFile(file) as opened:
-                schema, rows = opened.schema_arrow, rows + opened.metadata.num_rows
-        except (pa.ArrowException, OSError) as error:
-            raise InvalidArgument(f"{file} cannot be read as Parquet: {error}") from None
-        partitions = [part.partition("=")[0] for part in file.parent.parts if "=" in part]  # Ray makes them columns
-        held = dict.fromkeys(partitions, pa.string()) | dict(zip(schema.names, schema.types))
-        kept = list(held) if layout.kept is None else layout.kept
-        used = [*layout.columns.values(), *kept]
-        for name in (name for name in used if name not in held):
-            raise InvalidArgument(f"{file}: {no_such('column', name, held)}")
-        for name in (name for name in layout.outputs if name in kept):
-            raise InvalidArgument(f"{file} has a column {name!r}, which is also an output. Choose others with --keep.")
-        types = {name: held[name] for name in used}
-        first = first or types
-        for name in (name for name in first | types if first.get(name) != types.get(name)):
-            here, there = (known.get(name, "missing") for known in (types, first))
-            raise InvalidArgument(f"Column {name!r} is {here} in {file}, but {there} in {files[0]}.")
-    if not rows:
-        raise InvalidArgument("The files have no rows.")
-    return rows
