@@ -4,6 +4,7 @@ import json
 import os
 import pickle
 import sys
+from importlib.metadata import version
 from pathlib import Path
 
 import ml_dtypes
@@ -27,6 +28,8 @@ def files(encoder, tmp_path, monkeypatch):
     np.save("a=b.npy", np.array(MASK, float))
     onnx.save_tensor(numpy_helper.from_array(np.array(IDS)), "input_0.pb")
     onnx.save_tensor(numpy_helper.from_array(np.array(MASK), "attention_mask"), "named.pb")
+    onnx.save_tensor(numpy_helper.from_array(np.array(MASK), "data_1"), "input_1.pb")
+    np.savez("input_ids.npz", IDS)
     Path("feeds.json").write_text(json.dumps(FEEDS))
     Path("NOTEPAD.JSON").write_text(json.dumps(FEEDS, indent=1), "utf-8-sig", newline="\r\n")
     Path("powershell.json").write_text(json.dumps(FEEDS), "utf-16")
@@ -51,6 +54,7 @@ def files(encoder, tmp_path, monkeypatch):
         ["powershell.json"],
         ["input_ids.npy", "attention_mask=a=b.npy"],
         ["input_0.pb", "named.pb"],
+        ["input_ids.npz", "input_1.pb"],
         ["input_ids=feeds.npz", "attention_mask = [[true, true, false], [1, 1.0, 1e0]]"],
     ],
 )
@@ -198,3 +202,8 @@ def test_names_cannot_steer_the_terminal():
 def test_no_command_imports_what_it_may_not_need():
     heavy = {"onnx", "onnxruntime", "ray", "pyarrow", "huggingface_hub", "jinja2", "wgpu", "wgpudawn", "tokenizers"}
     assert python(f"import sys, wgrt.cli.main; print({heavy} & set(sys.modules))").stdout == "set()\n"
+
+
+def test_the_version_and_the_short_flag_for_help(wgrt):
+    assert wgrt("--version").out == f"wgrt {version('wgrt')}\n"
+    assert "--output" in wgrt("run", "-h").out

@@ -105,6 +105,8 @@ def test_wrong_bindings(device):
         binding.bind_output("z")
     with pytest.raises(wgrt.InvalidArgument, match="'cpu' or 'webgpu'"):
         binding.bind_output("y", "tpu")
+    with pytest.raises(wgrt.InvalidArgument, match="'y' must be bound to an OrtValue"):
+        binding.bind_ortvalue_output("y", normal(4))
     binding.bind_ortvalue_output("y", on(device, normal(5)))
     with pytest.raises(wgrt.InvalidArgument, match=r"Output 'y' does not fit.*\[5\].*\[4\]"):
         session.run_with_iobinding(binding)

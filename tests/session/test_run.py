@@ -61,6 +61,11 @@ def test_wrong_output_names(names, message, session):
         session.run(names, FEEDS)
 
 
+def test_a_callback_that_cannot_be_called_is_refused_at_once(session):
+    with pytest.raises(wgrt.InvalidArgument, match="callback must be a function"):
+        session.run_async(None, FEEDS, None, print)
+
+
 @pytest.mark.parametrize("edge", [4, 700])
 def test_inputs_may_have_any_memory_layout(edge, both_drivers):
     session, x = wgrt.InferenceSession(NEGATE, providers=both_drivers), normal(edge, edge)

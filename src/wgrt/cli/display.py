@@ -91,6 +91,5 @@ def work(kernel: Report) -> tuple[str, str]:
     """What a kernel writes, and its nodes in short: the operators, and the name of one."""
     nodes = [node.partition(" node ") for node in kernel["nodes"]]
     operators = " ".join(dict.fromkeys(operator for operator, _, _ in nodes))
-    return " ".join(map(tensor, kernel["outputs"])), f"{operators}, at {nodes[-1][2]}" if nodes[1:] else "".join(
-        kernel["nodes"]
-    )
+    short = f"{operators}, at {nodes[-1][2]}" if nodes[1:] else "".join(kernel["nodes"])
+    return " ".join(map(tensor, kernel["outputs"])), short

@@ -6,21 +6,32 @@ import io
 import sys
 from importlib import import_module
 from pkgutil import iter_modules
-from typing import NoReturn
+from typing import Annotated, NoReturn
 
 import typer
 
+import wgrt
 from wgrt.cli import commands, display
 from wgrt.errors import Error
 
-app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
+_HELP = {"help_option_names": ["--help", "-h"]}
+
+app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, context_settings=_HELP)
 for _found in iter_modules(commands.__path__):
     _module = import_module(f"{commands.__name__}.{_found.name}")
     app.command(_found.name.rstrip("_"), **getattr(_module, "SETTINGS", {}))(getattr(_module, _found.name))
 
 
+def _print_version(asked: bool) -> None:
+    if asked:
+        print("wgrt", wgrt.__version__)
+        raise typer.Exit
+
+
 @app.callback()
-def _about() -> None:
+def _about(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
     """Run ONNX models on any GPU, through WebGPU."""
 
 

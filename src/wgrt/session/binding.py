@@ -66,6 +66,8 @@ class IOBinding:
 
     def bind_ortvalue_output(self, name: str, ortvalue: OrtValue) -> None:
         self._signature.output_number(name)
+        if not isinstance(ortvalue, OrtValue):
+            raise InvalidArgument(f"Output {name!r} must be bound to an OrtValue, not to a {type(ortvalue).__name__}.")
         self._outputs[name] = ortvalue
 
     def get_outputs(self) -> list[OrtValue]:

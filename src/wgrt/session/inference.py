@@ -195,6 +195,8 @@ class InferenceSession:
 
         `error` is "" or the message of a failure. The arrays of the feed must not change until then.
         """
+        if not callable(callback):
+            raise InvalidArgument(f"The callback must be a function, not a {type(callback).__name__}.")
         wanted, feeds = [(name, False) for name in self._names(output_names)], dict(input_feed)
 
         def run() -> None:

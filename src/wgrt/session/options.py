@@ -94,7 +94,8 @@ class SessionOptions(_Options):
 
     def register_custom_operator(self, domain: str, op_type: str, lower: Callable[..., Any]) -> None:
         """Compute this operator with a function of tensors. See docs/compute.md."""
-        self._operators = {**self._operators, (domain, op_type): Operator(1, lower, inspect.signature(lower))}
+        name = "" if domain == "ai.onnx" else domain, op_type
+        self._operators = {**self._operators, name: Operator(1, lower, inspect.signature(lower))}
 
     def add_free_dimension_override_by_name(self, name: str, size: int) -> None:
         self._dimensions = {**self._dimensions, name: whole_number(f"dimension {name!r}", size)}

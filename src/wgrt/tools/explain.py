@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+from wgrt.frontend import support
 from wgrt.ir import dtypes
 from wgrt.ir import symbolic as sym
 from wgrt.ir.program import Evaluate, Fetch, Repeat, Seed, leaves
@@ -26,7 +27,7 @@ def explain(case: Case) -> Report:
         for stage, dispatches in zip(replay.plan.stages, sized.dispatches)
     ]
     return case.heading(session) | {
-        "nodes": len(session._plans.supply.model.body.operations),
+        "nodes": sum(1 for _ in support.operations([session._plans.supply.model.body])),
         "kernels": sum(map(len, sized.dispatches)),
         "shaders": len({dispatch.source for dispatches in sized.dispatches for dispatch in dispatches}),
         "waits": 1 + sum(stage.host is not None and sized.waits(stage.host) for stage in replay.plan.stages),

@@ -21,6 +21,7 @@ from wgrt.session.feeds import Signature
 
 Feeds = dict[str, Any]
 NOT_FINITE = ("NaN", "Infinity", "-Infinity")  # JSON has no such numbers, so they are written as strings
+_NUMBERED = re.compile(r"input_(\d+)\.pb")  # as ONNX's test data is
 
 
 def read_inputs(arguments: Iterable[str], signature: Signature) -> Feeds:
@@ -40,6 +41,8 @@ def _read_argument(argument: str, signature: Signature) -> Iterator[tuple[str, A
     if not equals or (name not in signature.inputs and os.path.isfile(os.path.expanduser(argument))):
         path = Path(argument).expanduser()
         value = _read_file(path)
+        if isinstance(value, dict) and _is_nameless(path, value, signature):
+            (value,) = value.values()
         yield from value.items() if isinstance(value, dict) else [(_name_for(path, signature), value)]
         return
     signature.check_input_name(name)
@@ -55,9 +58,15 @@ def _read_argument(argument: str, signature: Signature) -> Iterator[tuple[str, A
     yield name, value.get(name, next(iter(value.values()))) if isinstance(value, dict) else value
 
 
+def _is_nameless(path: Path, named: Mapping[str, Any], signature: Signature) -> bool:
+    """`np.savez` makes up a name, and ONNX's test data often has that of another export."""
+    made_up = list(named) == ["arr_0"] or _NUMBERED.fullmatch(path.name)
+    return bool(made_up) and signature.inputs.keys().isdisjoint(named)
+
+
 def _name_for(path: Path, signature: Signature) -> str:
-    """The input for a file that holds one tensor and no name. ONNX's test data is numbered, as in input_0.pb."""
-    names, numbered = signature.required, re.fullmatch(r"input_(\d+)\.pb", path.name)
+    """The input for a file that holds one tensor and no name."""
+    names, numbered = signature.required, _NUMBERED.fullmatch(path.name)
     if path.stem in signature.inputs:
         return path.stem
     if numbered and int(numbered[1]) < len(names):
