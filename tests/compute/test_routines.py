@@ -190,6 +190,7 @@ def test_composing_needs_no_device():
         lambda n: sum(range(n)) + n**2,
         lambda n: round(6 / n) + int(n * 1.5),
         lambda n: {1: 5}.get(n, 6),
+        lambda n: int(f"{n}{n!s}") + int(np.int32(2) * n) + len(np.zeros(n)),
     ],
 )
 def test_a_dimension_acts_as_the_number_that_is_bound(factor):
@@ -223,3 +224,12 @@ def test_a_kernel_and_a_routine_pickle_after_they_have_run():
     for function in doubled, partial(scale, a=2):
         assert_array_equal(function(x=[1]), [2])
         assert_array_equal(pickle.loads(pickle.dumps(function))(x=[3]), [6])
+
+
+def test_a_dimension_can_be_a_uniform_of_floats():
+    shares = Kernel(
+        "y = x / n * f32(sides.x);", inputs={"x": "f4"}, outputs={"y": "f4"}, uniforms={"n": "f4", "sides": "2u4"}
+    )
+    shared = compute.Routine(lambda x: shares(x=x, n=x.size, sides=x.shape), {"x": Slot("f4", "rows", "columns")})
+    assert_array_equal(shared(x=[[4, 8]]), [[2, 4]])
+    assert_array_equal(shared(x=[[4, 8], [0, 2]]), [[2, 4], [0, 1]])

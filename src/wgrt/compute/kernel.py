@@ -84,7 +84,8 @@ class Kernel:
             if name not in arguments and (name not in self._outputs or self._tensors[name].texture):
                 raise InvalidArgument(f"Kernel {self._name} needs the argument {name!r}.")
         dims = None if grid is None else dimensions(grid, "grid")
-        arguments = {name: self._typed(name, x) for name, x in arguments.items()}
+        for name in arguments.keys() & self._tensors:
+            arguments[name] = typed(arguments[name], self._tensors[name].dtype.base, name)
         if trace := current_trace():
             return self._record(trace, arguments, dims)
         if any(isinstance(argument, Value) for argument in arguments.values()) or _in_operator(arguments):
@@ -94,9 +95,6 @@ class Kernel:
         whole = repr(grid), *key
         direct = self._directs.get(whole) or self._directs.remember(whole, self._direct(arguments, dims))
         return direct(tensors, uniforms)
-
-    def _typed(self, name: str, value: Any) -> Any:
-        return typed(value, self._tensors[name].dtype.base, name) if name in self._tensors else value
 
     def _packed(self, arguments: Mapping[str, Any]) -> bytes:
         return b"".join([kind.pack(arguments[name], name) for name, kind in self._uniforms.items()])
@@ -173,12 +171,11 @@ class Kernel:
                 words[name] = value.words
             elif isinstance(value, sym.Sym) and kind.dtype in _COUNTS:
                 words[name] = (value,)
-            elif isinstance(value, sym.Sym) and kind.dtype == dtypes.F32:
-                words[name] = tuple(memoryview(kind.pack(guards.pin(value), name)).cast("I"))
-            elif isinstance(value, Uniform | sym.Sym):
+            elif isinstance(value, Uniform):
                 raise InvalidArgument(f"Argument {name!r} must be a uniform of type {kind.dtype}.")
             else:
-                words[name] = tuple(memoryview(kind.pack(value, name)).cast("I"))
+                number = guards.pin(value) if isinstance(value, sym.Sym) else value
+                words[name] = tuple(memoryview(kind.pack(number, name)).cast("I"))
         return words
 
     def _record(self, trace: Trace, arguments: Mapping[str, Any], grid: Shape | None) -> Any:

@@ -61,8 +61,14 @@ class Size:
     def __neg__(self) -> Any:
         return 0 - self
 
+    def __format__(self, spec: str) -> str:
+        return format(int(self), spec)
+
+    def __str__(self) -> str:
+        return format(self)
+
     def __repr__(self) -> str:
-        return repr(int(self))
+        return repr(self.dim)
 
     __add__, __radd__ = _arithmetic(operator.add, operator.add)
     __sub__, __rsub__ = _arithmetic(operator.sub, operator.sub)

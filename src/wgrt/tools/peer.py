@@ -11,8 +11,8 @@ from typing import Any
 
 from wgrt.device import software
 from wgrt.errors import Error
+from wgrt.session.providers import CPU, WEBGPU
 
-CPU, WEBGPU = "CPUExecutionProvider", "WebGpuExecutionProvider"
 _GPU_PROVIDERS = [f"{name}ExecutionProvider" for name in ("CUDA", "MIGraphX", "CoreML", "Dml", "WebGpu")]
 
 
