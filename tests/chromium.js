@@ -31,7 +31,7 @@ async function refusal(call) {
   return "It was accepted.";
 }
 
-/** Greedy tokens from a decoder whose cache stays on the GPU, and the logits that chose each. `feeds` are the first step's. */
+/** Greedy tokens from a decoder whose cache stays on the GPU, each with its logits. `feeds` are the first step's. */
 async function generate({ Tensor }, session, feeds, count) {
   const steps = [], ids = (values) => new Tensor("int64", values, [1, values.length]);
   for (let length = feeds.attention_mask.size; steps.length < count; length++) {

@@ -90,7 +90,5 @@ def write(kernel: Kernel, target: Target) -> list[Launch]:
         rows=range(ROWS),
         cols=range(vectors),
     )
-    groups, accumulate = sym.ceildiv(a.batches * per_batch, THREADS), ACCUMULATE[word]
-    return [
-        shader.finish(f"matmul direct {ROWS}x{COLS}", body, threads=THREADS, groups=groups, declarations=accumulate)
-    ]
+    name, groups = f"matmul direct {ROWS}x{COLS}", sym.ceildiv(a.batches * per_batch, THREADS)
+    return [shader.finish(name, body, threads=THREADS, groups=groups, declarations=ACCUMULATE[word])]
