@@ -25,7 +25,11 @@ def check_target(path: Path, suffixes: Collection[str]) -> None:
 def replacing(path: Path) -> Iterator[Path]:
     """Where to make a file or a folder, which takes the place of `path` if the block succeeds."""
     path = path.resolve()
-    with TemporaryDirectory(prefix=".wgrt-", dir=path.parent, ignore_cleanup_errors=True) as scratch:
+    try:
+        beside = TemporaryDirectory(prefix=".wgrt-", dir=path.parent, ignore_cleanup_errors=True)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from None
+    with beside as scratch:
         new, old = Path(scratch, "new"), Path(scratch, "old")
         yield new
         if path.exists():

@@ -186,3 +186,8 @@ def test_shaders_go_to_the_log_and_to_a_folder(fresh_device, tmp_path, monkeypat
     for kernel in profile.kernels:
         assert files[kernel.source].startswith(kernel.name.split()[0])
         assert f"compiling\n{kernel.source}" in caplog.messages
+
+
+def test_a_trace_that_cannot_be_written_is_named(tmp_path):
+    with pytest.raises(FileNotFoundError, match=r"missing.trace\.json"):
+        wgrt.Profile().save(tmp_path / "missing" / "trace.json")

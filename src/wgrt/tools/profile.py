@@ -40,8 +40,7 @@ def profile(
         with replacing(html) as path:
             path.write_text(page(report, [kernel.source for kernel in kernels]), "utf-8")
     if trace is not None:
-        with replacing(trace) as path:
-            median.save(path)
+        median.save(trace)
     return report
 
 
