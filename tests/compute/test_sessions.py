@@ -44,6 +44,11 @@ def test_an_operator_as_a_lowering(device):
     assert_array_equal(session.run(None, {"x": X})[0], X - X.max(1, keepdims=True) + 1)
 
 
+def test_equality_in_an_operator_is_elementwise(device):
+    session = custom("(float[R,N] x) => (bool[R,N] y) { y = my.F(x) }", device, F=lambda x: (x == 2) ^ (x != 0))
+    assert_array_equal(session.run(None, {"x": X})[0], (X == 2) ^ (X != 0))
+
+
 def test_an_operator_of_kernels_and_primitives(both_drivers):
     types = {"inputs": {"x": "f4"}, "outputs": {"y": "f4"}}
     steps = compute.Kernel("if (position[1] > 0) { y = (x - x[i - 1]) * a; }", **types, uniforms={"a": "f4"})

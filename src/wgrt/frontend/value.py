@@ -98,6 +98,13 @@ class Value:
     tanh, erf, expm1, log1p = _function("tanh"), _function("erf"), _function("expm1"), _function("log1p")
     div_exact = _operator("div_exact")
 
+    def __eq__(self, other: Any) -> Any:
+        """Elementwise, or a custom operator's `x == 0` would be the number False."""
+        return False if other is None else self.equal(other)
+
+    def __ne__(self, other: Any) -> Any:
+        return True if other is None else ~self.equal(other)
+
     def __bool__(self) -> bool:
         raise TypeError("a tensor has no truth value while it is being compiled")
 
