@@ -16,7 +16,7 @@ from wgrt.tools import progress
 if TYPE_CHECKING:
     from wgrt.tools.inputs import Feeds
 
-_SAMPLES = "Runs that must work, besides those that are found. Each use of an option is one run"
+_SAMPLES = "Runs that must work: one for each use of an option"
 
 
 def export(
