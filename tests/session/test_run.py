@@ -55,7 +55,15 @@ def test_a_wrong_input_is_named_with_what_was_expected(changes, message, session
         session.run(None, {name: x for name, x in (FEEDS | changes).items() if x is not ...})
 
 
-@pytest.mark.parametrize(("names", "message"), [(["scale"], "Did you mean 'scaled'"), ("scaled", "must be a list")])
+@pytest.mark.parametrize(
+    ("names", "message"),
+    [
+        (["scale"], "Did you mean 'scaled'"),
+        (["SCALED"], "Did you mean 'scaled'"),
+        ("scaled", "must be a list"),
+        ([wgrt.NodeArg("scaled", "tensor(float)", [1])], "no output NodeArg"),
+    ],
+)
 def test_wrong_output_names(names, message, session):
     with pytest.raises(wgrt.InvalidArgument, match=message):
         session.run(names, FEEDS)

@@ -8,7 +8,7 @@ from functools import cache
 from typing import Any
 from weakref import proxy
 
-from wgrt.device import drivers, software
+from wgrt.device import drivers, forks, software
 from wgrt.device.drivers import Driver
 from wgrt.device.options import DeviceOptions
 from wgrt.errors import DeviceError
@@ -51,8 +51,8 @@ class Adapter:
 
 
 def of_driver(name: str) -> list[Adapter]:
-    drivers.check_process()
-    with drivers.LOCK:
+    forks.check_process()
+    with forks.LOCK:
         driver = drivers.driver(name)
         return [Adapter(driver, handle) for handle in driver.adapters()]
 

@@ -13,8 +13,6 @@ from typing import IO, Any
 import numpy as np
 
 from wgrt.device import forks, software
-from wgrt.device.forks import LOCK as LOCK
-from wgrt.device.forks import check_process as check_process
 from wgrt.errors import DeviceError, InvalidArgument
 from wgrt.wgsl.capabilities import Capabilities, MatrixUnits
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from functools import lru_cache
 from typing import Any
@@ -22,7 +22,7 @@ from wgrt.session.values import OrtValue, native
 class NodeArg:
     name: str
     type: str
-    shape: list[int | str | None]
+    shape: list[int | str | None] = field(hash=False)
 
 
 def describe(declared: Declared) -> NodeArg:
@@ -34,7 +34,7 @@ def describe(declared: Declared) -> NodeArg:
 
 def no_such(what: str, name: str, known: Iterable[str]) -> InvalidArgument:
     names = list(known)
-    close = get_close_matches(str(name), names, n=1)
+    close = [x for x in names if x.casefold() == str(name).casefold()] or get_close_matches(str(name), names, n=1)
     advice = f"Did you mean {close[0]!r}?" if close else f"There are: {', '.join(map(repr, names[:20])) or 'none'}."
     return InvalidArgument(f"There is no {what} {name!r}. {advice}")
 
