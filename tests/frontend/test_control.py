@@ -155,3 +155,18 @@ def test_an_optional_input_may_be_left_out(device):
     session, x, other = wgrt.InferenceSession(data, providers=device), normal(2), normal(2)
     for feeds, want in [({}, -x), ({"maybe": other}, other), ({"maybe": None}, -x)]:
         np.testing.assert_array_equal(session.run(None, {"x": x, **feeds})[0], want)
+
+
+def test_a_loop_may_capture_an_empty_tensor_whose_other_size_is_open(device):
+    data = model(
+        """(float[N, M] x, int64 n) => (y) {
+            y = Loop(n, "") <body = b (int64 i, bool go) => (bool on, float[?] sums) {
+                on = Identity(go)
+                sums = ReduceSum<keepdims = 0>(x, last)
+            }>
+        }""",
+        last=[1],
+    )
+    session = wgrt.InferenceSession(data, providers=device)
+    for rows in (3, 5):
+        assert session.run(None, {"x": np.ones((rows, 0), "f"), "n": 2})[0].tolist() == [[0] * rows] * 2

@@ -1,23 +1,25 @@
 """Ctrl-C."""
 
 import sys
+from contextlib import suppress
 from inspect import CO_GENERATOR
 from itertools import count
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 from helpers import model
 
 import wgrt
+from wgrt.device.pool import Buffer, Pool
 
 ENDLESS = model(
-    """(bool forever, float[N] x) => (y) {
-        y = Loop("", yes, x) <body = step (int64 i, bool go, float[N] a) => (bool on, float[N] b) {
-            on = Identity(forever)
+    """(int64 trips, float[N] x) => (y) {
+        y = Loop(trips, "", x) <body = step (int64 i, bool go, float[N] a) => (bool on, float[N] b) {
+            on = Identity(go)
             b = Neg(a)
         }>
-    }""",
-    yes=True,
+    }"""
 )
 PRODUCTS = model(  # much work for the device, and next to nothing to transfer
     "(float[N, 1] c) => (y) { r = Transpose(c) a0 = Mul(c, r) "
@@ -29,15 +31,20 @@ PRODUCTS = model(  # much work for the device, and next to nothing to transfer
 def test_every_ctrl_c_ends_an_endless_loop_and_the_session_goes_on(program):
     lines = program(
         """
+        import gc
         session, stopped = wgrt.InferenceSession("endless.onnx"), 0
+        for length in range(1, 8):  # Python drops a Ctrl-C that lands in a destructor, so leave none to be run
+            session.run(None, {"trips": 9, "x": np.ones(length, "f")})
+        gc.collect()
         signal.signal(signal.SIGALRM, signal.default_int_handler)  # Ctrl-C's handler, on a signal that has a timer
         for k in range(150):
             x = np.full(1 + k % 7, k, "f")
-            assert np.array_equal(session.run(None, {"forever": False, "x": x})[0], -x)
+            assert np.array_equal(session.run(None, {"trips": 3, "x": x})[0], -x)
             try:
-                signal.setitimer(signal.ITIMER_REAL, 0.001 + k * 0.00003)
-                session.run(None, {"forever": True, "x": x[:3]})
+                signal.setitimer(signal.ITIMER_REAL, 0.001 + k * 0.00003, 20)
+                session.run(None, {"trips": 2**63 - 1, "x": x[:3]})
             except KeyboardInterrupt:
+                signal.setitimer(signal.ITIMER_REAL, 0)
                 stopped += 1
         print(stopped)
         """,
@@ -119,3 +126,15 @@ def test_a_run_may_be_cut_short_at_any_place(length, where, providers):
             break
         run(new if where == "webgpu" else old)  # which finds stale bind groups, or stale sizes
     assert place > 100
+
+
+def test_a_pool_keeps_count_wherever_it_is_cut_short():
+    for place in range(150):
+        pool = Pool(lambda size: Buffer(Mock(size=size)), "exact", 1 << 20)
+        leases = [pool.acquire(size) for size in (16, 16, 16, 32)]
+        with suppress(KeyboardInterrupt):
+            sys.setprofile(Interrupter(place))
+            leases.clear(), pool.acquire(16), pool.trim(0)
+        sys.setprofile(None)
+        pool.trim(0)
+        assert pool.idle_bytes == 0

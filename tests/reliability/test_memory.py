@@ -183,6 +183,12 @@ def test_a_run_or_a_model_that_does_not_fit_is_an_error_and_the_process_goes_on(
     outer(session, 1200, 1000)
 
 
+def test_a_real_refusal_by_dawn_is_recognised(fresh_device):
+    context = wgrt.InferenceSession(OUTER, providers=fresh_device(driver="dawn", validation="disabled"))._context
+    with pytest.raises(MemoryError):
+        context.driver.buffer(context.device, 1 << 63, context.driver.api.BufferUsage.STORAGE)
+
+
 def test_any_allocation_may_fail(providers, monkeypatch):
     holder = wgrt.InferenceSession(OUTER, providers=providers)
     context, plain = holder._context, holder._context._allocate

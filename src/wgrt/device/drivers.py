@@ -20,6 +20,10 @@ MATRICES = "chromium-experimental-subgroup-matrix"
 SPIN_SECONDS = 0.002
 
 
+def _callback_info(ffi: Any, lib: Any, kind: str, callback: Any) -> tuple[Any, ...]:
+    return ffi.NULL, lib.WGPUCallbackMode_AllowProcessEvents, ffi.cast(kind, callback), ffi.NULL, ffi.NULL
+
+
 class _Listener:
     """Takes the status of one mapping at a time.
 
@@ -30,8 +34,7 @@ class _Listener:
     def __init__(self, ffi: Any, lib: Any) -> None:
         self.statuses = [0]  # empty while the driver has yet to call
         self._callback = ffi.callback("void(int)", self.statuses.append)
-        callback = ffi.cast("WGPUBufferMapCallback", self._callback)
-        self.info = ffi.NULL, lib.WGPUCallbackMode_AllowProcessEvents, callback, ffi.NULL, ffi.NULL
+        self.info = _callback_info(ffi, lib, "WGPUBufferMapCallback", self._callback)
 
 
 class Driver:
@@ -138,6 +141,9 @@ class Dawn(Driver):
 
         super().__init__(wgpudawn, _api)
         self.extras = extras
+        self._caught: dict[int, int] = {}  # the type of an error scope's error, by its status; see `_Listener`
+        self._catch = self.ffi.callback("void(int, int)", self._caught.__setitem__)
+        self._on_pop = _callback_info(self.ffi, self.lib, "WGPUPopErrorScopeCallback", self._catch)
         with suppress(RuntimeError):  # the caller has started Dawn already, with toggles of their own
             self.extras.set_instance_extras(
                 enable_toggles=["allow_unsafe_apis", "vulkan_enable_f16_on_nvidia", "use_vulkan_memory_model"]
@@ -172,12 +178,14 @@ class Dawn(Driver):
 
     def buffer(self, device: Any, size: int, usage: int) -> Any:
         # Without a scope, a thread that is compiling or releasing something could take the error.
-        device.push_error_scope("out-of-memory")
+        self.lib.wgpuDevicePushErrorScope(device._internal, self.lib.WGPUErrorFilter_OutOfMemory)
         try:
             made = super().buffer(device, size, usage)
         finally:
-            error = device.pop_error_scope_async().sync_wait()
-        if error is not None:
+            self._caught.clear()
+            future = self.lib.wgpuDevicePopErrorScope(device._internal, self._on_pop)
+            self._poll(device, future, 0.0)  # the answer is ready at once
+        if self.lib.WGPUErrorType_OutOfMemory in self._caught.values():
             raise MemoryError
         return made
 

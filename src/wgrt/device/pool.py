@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 from typing import Any
@@ -62,7 +62,7 @@ class Pool:
         self._create, self._policy, self._largest = create, policy, largest
         self._max_idle = max_idle if policy in ("exact", "bucket", "roomy") else 0
         self._returned: deque[_Ticket] = deque()
-        self._idle: dict[int, dict[Buffer, None]] = {}  # by size; the size that was returned longest ago comes first
+        self._idle: OrderedDict[int, dict[Buffer, None]] = OrderedDict()  # by size, the longest unused first
         # Held here too: were a lease's buffer part of a garbage cycle, the collector would release it as it returns.
         self._all: dict[Buffer, _Ticket] = {}
         self.idle_bytes = self.bytes = self.peak_bytes = 0
@@ -113,8 +113,10 @@ class Pool:
         while self.idle_bytes > (self._max_idle if keep is None else keep):
             size, buffers = next(iter(self._idle.items()))
             if buffers:
+                buffer = next(reversed(buffers))
+                del buffers[buffer]
                 self.idle_bytes -= size
-                self._destroy(buffers.popitem()[0])
+                self._destroy(buffer)
             else:
                 del self._idle[size]
 
@@ -126,7 +128,8 @@ class Pool:
             if not buffer.reusable:
                 self._destroy(buffer)
                 continue
-            self._idle[buffer.size] = idle = self._idle.pop(buffer.size, {})
+            idle = self._idle.setdefault(buffer.size, {})
+            self._idle.move_to_end(buffer.size)
             idle[buffer] = None
             self.idle_bytes += buffer.size
 

@@ -75,7 +75,9 @@ def _repeated(
         return Declared(name, value.dtype, tuple(dim if isinstance(dim, int) else None for dim in value.shape))
 
     captured: dict[str, Any] = dict(body.captured)
-    weights = {name: captured.pop(name).node for name in list(captured) if captured[name].node.constant}
+    # An empty tensor is constant, but its other dimensions may be sizes, which mean nothing inside the body.
+    fixed = [name for name, x in captured.items() if x.node.constant and all(isinstance(dim, int) for dim in x.shape)]
+    weights = {name: captured.pop(name).node for name in fixed}
     names = [*(declared.name for declared in body.body.inputs), *captured]
     args = [limit, going, *carried, *captured.values()]
     graph = replace(body.body, inputs=tuple(map(declare, names, args)), initializers=weights | body.body.initializers)
