@@ -8,9 +8,9 @@ from typer.testing import CliRunner
 
 from wgrt.cli.main import app
 from wgrt.device.context import context
+from wgrt.engine import tuning
 from wgrt.ir.symbolic import MAX_SIZE
 from wgrt.kernels import tiles
-from wgrt.session import tuning
 from wgrt.tools import tune
 
 PRODUCT, FEEDS = model("(float[M, 40] a) => (y) { y = MatMul(a, w) }", w=normal(40, 24)), {"a": normal(50, 40)}

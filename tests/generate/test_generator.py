@@ -11,9 +11,9 @@ from generate.models import CONTEXT, VOCABULARY, greedy, grouped, lookup, plain,
 from helpers import assert_close, context_of
 from onnx import TensorProto, helper
 
+from wgrt.engine.plans import Plans
 from wgrt.generate import generator as generator_module
 from wgrt.generate import memory
-from wgrt.session.plans import Plans
 
 both_exports = pytest.mark.parametrize("export", [plain, grouped])
 COUNTING = np.roll(np.eye(VOCABULARY), 1, axis=1)

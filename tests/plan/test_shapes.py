@@ -7,7 +7,7 @@ from helpers import check, context_of, model, normal
 from networks import encoder, tokens
 
 import wgrt
-from wgrt.session import plans
+from wgrt.engine import plans
 
 
 def test_a_new_shape_compiles_nothing_after_warm_up(both_drivers):

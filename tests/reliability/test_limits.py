@@ -11,8 +11,8 @@ import pytest
 from helpers import check, model, normal
 
 import wgrt
+from wgrt.engine.compiler import compile_model
 from wgrt.frontend import loader, support
-from wgrt.session.compiler import compile_model
 from wgrt.wgsl.capabilities import Capabilities
 
 MILLIONS = np.array([10**6, 10**6])

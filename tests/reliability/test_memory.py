@@ -10,7 +10,7 @@ from helpers import context_of, model, normal
 
 import wgrt
 from wgrt.device import pipelines, stage
-from wgrt.session import plans
+from wgrt.engine import plans
 
 SOFTMAX = model("(float[B, N] x) => (y) { t = Softmax(x) y = Neg(t) }")
 OUTER = model("(float[N, 1] a, float[1, M] b) => (y) { y = Add(a, b) }")

@@ -11,8 +11,8 @@ from helpers import model, normal
 
 import wgrt
 from wgrt import compute
+from wgrt.engine import compiler, loops
 from wgrt.ir import symbolic as sym
-from wgrt.session import compiler, loops
 
 TABLE = np.arange(150, dtype=np.float32).reshape(50, 3)
 LOOKUP = model(

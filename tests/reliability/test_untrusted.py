@@ -9,10 +9,10 @@ import pytest
 from helpers import assert_close, model, normal, reference
 
 import wgrt
+from wgrt.engine.compiler import compile_model
 from wgrt.frontend import loader, support
 from wgrt.ir import guards
 from wgrt.plan import sizes
-from wgrt.session.compiler import compile_model
 from wgrt.wgsl.capabilities import Capabilities
 
 W, X = normal(40, 24), normal(6, 40)

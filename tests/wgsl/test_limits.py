@@ -7,8 +7,8 @@ import pytest
 from helpers import check, context_of, model, normal
 
 import wgrt
+from wgrt.engine.supply import open_model
 from wgrt.ir import views
-from wgrt.session.supply import open_model
 from wgrt.wgsl import shader
 from wgrt.wgsl.capabilities import Capabilities
 

@@ -23,11 +23,11 @@ import ray.data
 from wgrt.batch.cluster import ClusterError, cluster
 from wgrt.batch.rows import Layout, run_rows
 from wgrt.batch.shards import Shards, find_files
+from wgrt.engine.supply import open_model
 from wgrt.errors import Error, InvalidArgument
 from wgrt.files import replacing
 from wgrt.session.feeds import Signature
 from wgrt.session.inference import InferenceSession
-from wgrt.session.supply import open_model
 from wgrt.tools import Report, progress
 from wgrt.tools.inputs import read_inputs
 from wgrt.tools.locate import ModelName

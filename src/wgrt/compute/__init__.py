@@ -7,7 +7,7 @@ from wgrt.compute.routines import Binding, Routine, Slot, routine
 from wgrt.compute.snippets import CompileError, Snippet
 from wgrt.compute.tensors import Tensor, open_device, run, tensor, wait, zeros
 from wgrt.compute.textures import Display, Texture, texture
-from wgrt.session.state import State
+from wgrt.engine.state import State
 
 __all__ = [
     "Binding",

@@ -19,13 +19,13 @@ from wgrt.compute.tensors import device, device_of, on_device
 from wgrt.compute.trace import Symbol, Trace, Uniform, current_trace
 from wgrt.compute.writer import Argument, Definition
 from wgrt.device.context import DeviceTensor
+from wgrt.engine.state import operator_place
 from wgrt.errors import InvalidArgument
 from wgrt.frontend.value import Value, broadcast_shapes, constant
 from wgrt.ir import dtypes, graph, guards
 from wgrt.ir import symbolic as sym
 from wgrt.ir.symbolic import Dim, Shape
 from wgrt.session.feeds import no_such
-from wgrt.session.state import operator_place
 from wgrt.session.values import OrtValue
 
 _NAME = re.compile(r"[A-Za-z]\w*", re.ASCII)

@@ -19,12 +19,12 @@ from wgrt.device.context import Context, DeviceTensor
 from wgrt.device.forks import LOCK
 from wgrt.device.stage import Sized
 from wgrt.device.textures import FORMATS
+from wgrt.engine.state import operator_place
 from wgrt.errors import InvalidArgument
 from wgrt.frontend import fetch
 from wgrt.ir import guards
 from wgrt.ir import symbolic as sym
 from wgrt.session.feeds import no_such
-from wgrt.session.state import operator_place
 from wgrt.wgsl.capabilities import Capabilities
 from wgrt.wgsl.shader import Target
 

@@ -13,11 +13,11 @@ from wgrt.compute.sizes import dimensions
 from wgrt.compute.trace import current_trace
 from wgrt.device.context import Context, DeviceTensor, context
 from wgrt.device.textures import FORMATS
+from wgrt.engine.state import operator_place
 from wgrt.errors import InvalidArgument
 from wgrt.frontend.value import full
 from wgrt.session.inference import InferenceSession
 from wgrt.session.providers import WEBGPU, open_context, webgpu_options
-from wgrt.session.state import operator_place
 from wgrt.session.values import OrtValue, native
 
 _held: dict[int, Context] = {}

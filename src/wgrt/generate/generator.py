@@ -12,14 +12,14 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from wgrt.device.context import Array, DeviceTensor
+from wgrt.engine.plans import Plans
+from wgrt.engine.supply import Supply
 from wgrt.errors import InvalidArgument
 from wgrt.generate.decoder import open_decoder
 from wgrt.generate.memory import Memory
 from wgrt.generate.sampling import Method, Sampling, check_count
 from wgrt.generate.step import step_model
-from wgrt.session.plans import Plans
 from wgrt.session.providers import Providers, open_context, webgpu_options
-from wgrt.session.supply import Supply
 
 CHUNK = 512  # tokens of a prompt in one step, which bounds the memory that a long prompt takes
 MAX_AHEAD = 32  # steps that are encoded before the host waits for their tokens

@@ -13,6 +13,8 @@ from typing import Any
 import numpy as np
 
 from wgrt.device.context import Context
+from wgrt.engine.plans import Plans
+from wgrt.engine.supply import open_model
 from wgrt.errors import Error, InvalidArgument, InvalidGraph
 from wgrt.frontend.source import OWN, Source
 from wgrt.session import environment, profiling
@@ -20,9 +22,7 @@ from wgrt.session.binding import IOBinding
 from wgrt.session.environment import OrtEpDevice, OrtMemoryInfo, lacking, without_effect
 from wgrt.session.feeds import NodeArg, Signature, describe, no_such
 from wgrt.session.options import RunOptions, SessionOptions
-from wgrt.session.plans import Plans
 from wgrt.session.providers import CPU, WEBGPU, Providers, get_available_providers, open_context, webgpu_options
-from wgrt.session.supply import open_model
 from wgrt.session.values import OrtValue, as_dtype, on_device
 from wgrt.workers import Workers
 

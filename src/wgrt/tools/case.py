@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from wgrt.engine.supply import open_model
 from wgrt.errors import InvalidArgument
 from wgrt.session.feeds import Signature
 from wgrt.session.inference import InferenceSession
-from wgrt.session.supply import open_model
 from wgrt.tools import Report, progress
 from wgrt.tools.draw import draw
 from wgrt.tools.inputs import Feeds, read_inputs

@@ -18,11 +18,11 @@ from typing import Any
 import numpy as np
 import onnx
 
+from wgrt.engine.plans import Plans
+from wgrt.engine.supply import Supply
 from wgrt.frontend.tensors import dtype_of, type_name
 from wgrt.session.feeds import Signature
 from wgrt.session.inference import InferenceSession
-from wgrt.session.plans import Plans
-from wgrt.session.supply import Supply
 from wgrt.tools import Report, peer, progress, rounding
 from wgrt.tools.case import Case, describe, tensors
 from wgrt.tools.parts import Parts

@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from wgrt.engine.supply import Supply
 from wgrt.errors import InvalidArgument
 from wgrt.frontend.model import Body, Declared
 from wgrt.ir import dtypes
 from wgrt.session.feeds import no_such
-from wgrt.session.supply import Supply
 from wgrt.tools.inputs import Feeds
 
 Shape = tuple[int, ...]

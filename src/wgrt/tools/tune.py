@@ -13,15 +13,15 @@ from onnx import helper
 
 from wgrt.device.context import Context, DeviceTensor
 from wgrt.device.timing import collecting
+from wgrt.engine import tuning
+from wgrt.engine.plans import Plans
+from wgrt.engine.supply import Supply
 from wgrt.errors import DeviceError, InvalidArgument
 from wgrt.files import replacing
 from wgrt.frontend.loader import load
 from wgrt.frontend.tensors import type_code
 from wgrt.ir.symbolic import MAX_SIZE
 from wgrt.kernels import tiles
-from wgrt.session import tuning
-from wgrt.session.plans import Plans
-from wgrt.session.supply import Supply
 from wgrt.tools import Report, progress
 
 # Each length that is measured, and those that it stands for.

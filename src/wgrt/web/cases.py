@@ -9,13 +9,13 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from wgrt.engine.reports import loop_numbers
 from wgrt.frontend.model import Declared
 from wgrt.ir import dtypes
 from wgrt.ir import symbolic as sym
 from wgrt.ir.program import Fetch, Repeat, leaves, number_name
 from wgrt.ir.symbolic import Dim
 from wgrt.plan.data import HostStep, Plan
-from wgrt.session.reports import loop_numbers
 from wgrt.web.rehearse import Run
 from wgrt.web.solve import names_in, solve
 

@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from wgrt.engine import loops
+from wgrt.engine.reports import fetched_numbers, loop_numbers
 from wgrt.frontend.lower import lower
 from wgrt.frontend.model import Model
 from wgrt.ir import guards
 from wgrt.ir.evaluate import evaluate
 from wgrt.ir.graph import Node
 from wgrt.ir.program import Fetch, Pause, Repeat, leaves, number_name
-from wgrt.session import loops
-from wgrt.session.reports import fetched_numbers, loop_numbers
 
 
 @dataclass(frozen=True)

@@ -13,12 +13,12 @@ from heapq import heappop, heappush
 from itertools import count
 
 from wgrt import errors
+from wgrt.engine.compiler import compile_model
 from wgrt.frontend.model import Model
 from wgrt.ir import guards
 from wgrt.ir.graph import Node
 from wgrt.ir.program import Fetch, Repeat, leaves, number_name
 from wgrt.plan.data import HostStep, Plan
-from wgrt.session.compiler import compile_model
 from wgrt.web import support
 from wgrt.web.cases import (
     Case,

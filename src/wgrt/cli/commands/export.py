@@ -58,7 +58,7 @@ def export(
 
 def _drawn(path: Path, argument: str) -> Feeds:
     """Inputs for `--shape`, whose names are those of inputs or else of dimensions."""
-    from wgrt.session.supply import open_model
+    from wgrt.engine.supply import open_model
     from wgrt.tools.case import prepare
 
     try:

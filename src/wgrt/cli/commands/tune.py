@@ -20,7 +20,7 @@ def tune(
 ) -> None:
     """Measure which tiles are fastest on this GPU, and use them from now on."""
     from wgrt.device.context import context
-    from wgrt.session import tuning
+    from wgrt.engine import tuning
     from wgrt.tools import tune
 
     if forget:

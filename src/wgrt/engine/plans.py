@@ -16,6 +16,11 @@ from wgrt import errors
 from wgrt.device.context import Array, Context, to_host
 from wgrt.device.pool import Lease
 from wgrt.device.replay import Replay
+from wgrt.engine import loops, tuning
+from wgrt.engine.memory import Memory, remembering
+from wgrt.engine.reports import fetched_numbers, loop_numbers
+from wgrt.engine.supply import Supply
+from wgrt.engine.weights import upload
 from wgrt.frontend.model import Shapes
 from wgrt.ir import guards
 from wgrt.ir.evaluate import evaluate
@@ -23,11 +28,6 @@ from wgrt.ir.graph import Node
 from wgrt.ir.program import Evaluate, Fetch, Nested, Repeat, map_nested
 from wgrt.plan.data import HostStep
 from wgrt.plan.matching import variants
-from wgrt.session import loops, tuning
-from wgrt.session.memory import Memory, remembering
-from wgrt.session.reports import fetched_numbers, loop_numbers
-from wgrt.session.supply import Supply
-from wgrt.session.weights import upload
 
 MAX_PLANS = 16
 

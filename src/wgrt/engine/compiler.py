@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 
+from wgrt.engine.state import lower_with_states
 from wgrt.errors import OutOfMemory
 from wgrt.frontend.model import Model, Shapes
 from wgrt.ir import graph, guards
@@ -15,7 +16,6 @@ from wgrt.passes.fuse import fuse
 from wgrt.passes.pipeline import optimise
 from wgrt.plan.data import Plan
 from wgrt.plan.schedule import schedule, stored_roots
-from wgrt.session.state import lower_with_states
 from wgrt.wgsl.capabilities import Capabilities
 
 

@@ -1,4 +1,4 @@
-"""`State`: a tensor that a custom operator keeps between runs, while its model is lowered. See `session.memory`."""
+"""`State`: a tensor that a custom operator keeps between runs, while its model is lowered. See `engine.memory`."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from wgrt import errors
+from wgrt.engine.memory import Memory, current_memory
 from wgrt.frontend import fetch
 from wgrt.frontend.lower import lower
 from wgrt.frontend.model import Model, Shapes
@@ -15,7 +16,6 @@ from wgrt.ir import graph, guards
 from wgrt.ir.dtypes import F32
 from wgrt.ir.program import Program, number_name
 from wgrt.ir.symbolic import Shape
-from wgrt.session.memory import Memory, current_memory
 
 
 @dataclass

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from wgrt.device.context import Context
-from wgrt.session import cache
+from wgrt.engine import cache
 from wgrt.wgsl.capabilities import Capabilities
 
 

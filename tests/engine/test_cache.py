@@ -12,7 +12,7 @@ import pytest
 from helpers import assert_close, model, normal
 
 import wgrt
-from wgrt.session import cache, compiler
+from wgrt.engine import cache, compiler
 
 WEIGHTS, X = normal(40, 24), normal(6, 40)
 GRAPH = "(float[N, 40] x) => (y) { t = Transpose(w) u = Transpose(t) p = MatMul(x, u) y = Relu(p) }"
@@ -179,7 +179,7 @@ def test_a_warm_start_imports_neither_onnx_nor_the_compiler(tmp_path):
         session = wgrt.InferenceSession(sys.argv[1])
         assert session.get_inputs()[0].type == "tensor(float)"
         session.run(None, {"x": numpy.ones((3, 40), "f4")})
-        print(*sorted({"onnx", "ml_dtypes", "jinja2", "wgrt.session.compiler"} & sys.modules.keys()))"""
+        print(*sorted({"onnx", "ml_dtypes", "jinja2", "wgrt.engine.compiler"} & sys.modules.keys()))"""
     command = [sys.executable, "-c", code, tmp_path / "model.onnx"]
     cold, warm = (subprocess.run(command, capture_output=True, text=True, check=True).stdout for _ in range(2))
     assert "onnx" in cold and warm == "\n"

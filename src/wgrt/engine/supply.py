@@ -10,6 +10,7 @@ from functools import cached_property
 from importlib import import_module
 from typing import Any
 
+from wgrt.engine import cache
 from wgrt.frontend.model import Interface, Model, Shapes
 from wgrt.frontend.registry import Operator
 from wgrt.frontend.source import Overrides, PathOrBytes, Source
@@ -17,7 +18,6 @@ from wgrt.ir import guards
 from wgrt.ir.graph import Node
 from wgrt.plan.data import Plan
 from wgrt.plan.matching import admits
-from wgrt.session import cache
 from wgrt.wgsl.capabilities import Capabilities
 
 MAX_TRIED = 8  # cached plans, for a run that the session's own do not suit
@@ -87,7 +87,7 @@ class Supply:
         if shelf and (names := shelf.names("plan")):
             self._ahead = {names[0]: shelf.get(names[0])}
         else:
-            import_module("wgrt.session.compiler")
+            import_module("wgrt.engine.compiler")
         return interface
 
     @_without_collection()
@@ -102,7 +102,7 @@ class Supply:
                     return Supplied(plan, weights)
                 case "deferred":
                     raise guards.NeedsHints
-        from wgrt.session.compiler import compile_model
+        from wgrt.engine.compiler import compile_model
 
         try:
             made = compile_model(self.model, caps, shapes, reported, self._ones)
