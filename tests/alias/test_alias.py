@@ -59,7 +59,8 @@ def test_the_alias_has_every_name_of_the_real_package():
     )
     version, names, state_names, members = json.loads(line)
     assert version == onnxruntime.__version__
-    incidental = {"contextlib", "import_capi_exception", "onnxruntime_validation", "quantization", "tools"}
+    incidental = {"contextlib", "import_capi_exception", "onnxruntime_validation"}
+    incidental |= {"quantization", "tools", "transformers"}  # names only once another test has imported them
     assert public(onnxruntime) - set(names) <= incidental
     state = vars(onnxruntime.capi.onnxruntime_pybind11_state)
     assert {name for name, x in state.items() if isinstance(x, type) and issubclass(x, Exception)} <= set(state_names)
