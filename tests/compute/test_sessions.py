@@ -44,6 +44,15 @@ def test_an_operator_as_a_lowering(device):
     assert_array_equal(session.run(None, {"x": X})[0], X - X.max(1, keepdims=True) + 1)
 
 
+def test_an_operator_branches_on_its_open_dimensions(device):
+    def by_shape(x):
+        return x + 1 if x.shape == (3, 2) else x + 2 if x.shape[0] != x.shape[1] else x + 3
+
+    session = custom("(float[R,N] x) => (y) { y = my.F(x) }", device, F=by_shape)
+    results = [session.run(None, {"x": np.zeros(shape, "f")})[0] for shape in [(3, 2), (3, 4), (4, 4), (2, 3), (3, 2)]]
+    assert [y.max() for y in results] == [1, 2, 3, 2, 1]
+
+
 def test_equality_in_an_operator_is_elementwise(device):
     session = custom("(float[R,N] x) => (bool[R,N] y) { y = my.F(x) }", device, F=lambda x: (x == 2) ^ (x != 0))
     assert_array_equal(session.run(None, {"x": X})[0], (X == 2) ^ (X != 0))

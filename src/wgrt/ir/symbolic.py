@@ -11,7 +11,9 @@ from __future__ import annotations
 
 import hashlib
 import math
-from collections.abc import Iterable, Iterator, Mapping
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextvars import ContextVar
 from functools import lru_cache, reduce
 from typing import Any, TypeAlias
 
@@ -29,6 +31,9 @@ Monomial: TypeAlias = "tuple[Atom, ...]"
 
 _cached = lru_cache(maxsize=1 << 12)
 _MOST_SHIFTED = 6  # atoms of a term in `value_range`, which multiplies it out to 2 ** that many
+
+# What `==` means in the function of a user's operator, where comparing structure would silently give a wrong answer.
+users_equality: ContextVar[Callable[[Dim, Dim], bool] | None] = ContextVar("users_equality", default=None)
 
 
 class Atom:
@@ -97,7 +102,12 @@ class Sym:
         return self._hash
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Sym) and self.terms == other.terms
+        if isinstance(other, Sym) and self.terms == other.terms:
+            return True
+        same = users_equality.get()
+        if same is None or sys._getframe(1).f_globals.get("__name__", "").partition(".")[0] == "wgrt":
+            return False
+        return isinstance(other, int | np.integer | Sym) and same(self, other if isinstance(other, Sym) else int(other))
 
     def __bool__(self) -> bool:
         raise TypeError(f"{self} is not known yet: use guards.decide")
