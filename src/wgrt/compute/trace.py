@@ -29,6 +29,7 @@ from wgrt.passes.pipeline import optimise
 from wgrt.plan.data import Dispatch, Need, Stage, Tensor
 from wgrt.plan.memory import Life, share_buffers
 from wgrt.plan.schedule import dispatch_of, stored_roots
+from wgrt.scopes import setting
 from wgrt.wgsl.shader import Launch, Target
 
 
@@ -198,11 +199,8 @@ current_trace = _current.get
 @contextmanager
 def tracing(trace: Trace) -> Iterator[None]:
     """Inside the block, kernels and primitives are recorded and not run."""
-    token = _current.set(trace)
-    try:
+    with setting(_current, trace):
         yield
-    finally:
-        _current.reset(token)
 
 
 def cleared(tensor: Node, target: Target) -> list[Launch]:

@@ -16,6 +16,7 @@ from wgrt.device.recorder import Call
 from wgrt.device.stage import BoundStage, Sized
 from wgrt.errors import DeviceError
 from wgrt.plan.data import Dispatch
+from wgrt.scopes import setting
 
 _CALLS_PER_SET = 1024
 _INSIDE_PASSES = {"chromium-experimental-timestamp-query-inside-passes", "timestamp-query-inside-passes"}
@@ -36,11 +37,8 @@ _collectors: ContextVar[tuple[list[Timed], ...]] = ContextVar("collectors", defa
 def collecting() -> Iterator[list[Timed]]:
     """The list gains each dispatch that this thread issues inside the block. Blocks may nest."""
     timings: list[Timed] = []
-    token = _collectors.set((*_collectors.get(), timings))
-    try:
+    with setting(_collectors, (*_collectors.get(), timings)):
         yield timings
-    finally:
-        _collectors.reset(token)
 
 
 def is_collecting() -> bool:

@@ -14,6 +14,7 @@ from typing import Any
 
 from wgrt.device.context import Array
 from wgrt.device.replay import Replay
+from wgrt.scopes import setting
 
 
 @dataclass
@@ -43,8 +44,5 @@ current_memory = _current.get
 @contextmanager
 def remembering(memory: Memory | None) -> Iterator[None]:
     """The operators of a model that is compiled inside the block keep their tensors there."""
-    token = _current.set(memory)
-    try:
+    with setting(_current, memory):
         yield
-    finally:
-        _current.reset(token)

@@ -16,6 +16,7 @@ from wgrt.ir import graph, guards
 from wgrt.ir.dtypes import F32
 from wgrt.ir.program import Program, number_name
 from wgrt.ir.symbolic import Shape
+from wgrt.scopes import setting
 
 
 @dataclass
@@ -46,11 +47,8 @@ def lower_with_states(model: Model, shapes: Shapes | None, assumptions: guards.A
     """`lower`, with the kept tensors after the model's own inputs and outputs."""
     if (memory := current_memory()) is None:
         return lower(model, shapes, assumptions)
-    token = _current.set(lowering := _Lowering(memory, assumptions))
-    try:
+    with setting(_current, lowering := _Lowering(memory, assumptions)):
         program = lower(model, shapes, assumptions)
-    finally:
-        _current.reset(token)
     for key in lowering.changed:
         memory.places.setdefault(key, len(model.body.outputs) + len(memory.places))
     changed = [lowering.changed[key].node if key in lowering.changed else None for key in memory.places]

@@ -53,8 +53,8 @@ class Supply:
         self._ahead: dict[str, Any] = {}
 
     @staticmethod
-    def of(model: Model, variant: object = None) -> Supply:
-        return Supply(model.source, lambda: model, variant)
+    def of(model: Model) -> Supply:
+        return Supply(model.source, lambda: model)
 
     @cached_property
     @_without_collection()

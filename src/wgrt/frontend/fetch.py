@@ -25,6 +25,7 @@ from wgrt.ir.evaluate import evaluate
 from wgrt.ir.graph import Node
 from wgrt.ir.program import Fetch, Pause, Repeat, Seed, number_name
 from wgrt.ir.symbolic import Dim
+from wgrt.scopes import setting
 
 MAX_FETCHED = 1 << 16  # elements of one tensor
 
@@ -69,11 +70,8 @@ _current: ContextVar[Pauses] = ContextVar("pauses")
 
 @contextmanager
 def recording(pauses: Pauses) -> Iterator[None]:
-    token = _current.set(pauses)
-    try:
+    with setting(_current, pauses):
         yield
-    finally:
-        _current.reset(token)
 
 
 def run_seed() -> Value:

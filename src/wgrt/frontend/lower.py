@@ -19,6 +19,7 @@ from wgrt.ir import graph, guards, limits
 from wgrt.ir import symbolic as sym
 from wgrt.ir.program import Nested, Program, map_nested, number_name
 from wgrt.ir.symbolic import Dim
+from wgrt.scopes import setting
 
 _TAKE_CONTAINERS = ("Identity", "Loop", "ConcatFromSequence", "Sequence", "Optional")
 # What a lowering meets when a node breaks a rule that it does not check, such as a rank or the length of a list.
@@ -159,15 +160,13 @@ class _Lowering:
         if "f" in place:  # the caller of a function decides which inputs its steps get
             support.check_inputs(operation, operator, inputs)
         custom = (operation.domain, operation.op_type) in self.model.operators
-        token = sym.users_equality.set(guards.same if custom else None)
         try:
-            results = operator.lower(*inputs, **attributes)
+            with setting(sym.users_equality, guards.same if custom else None):
+                results = operator.lower(*inputs, **attributes)
         except _MALFORMED as error:
             if custom or isinstance(error, errors.Error):
                 raise
             raise errors.InvalidGraph(f"its inputs or attributes do not fit together ({error!r})") from error
-        finally:
-            sym.users_equality.reset(token)
         results = results if isinstance(results, list | tuple) else [results]
         if custom and not all(isinstance(x, Value) for x in results):
             raise errors.InvalidGraph("its function must return a tensor of the model, or a tuple of them")

@@ -21,6 +21,7 @@ from wgrt.ir import dtypes, limits
 from wgrt.ir import symbolic as sym
 from wgrt.ir.interning import Interned
 from wgrt.ir.symbolic import Dim, Shape
+from wgrt.scopes import setting
 
 _origin: ContextVar[str] = ContextVar("origin", default="")
 _made: ContextVar[Iterator[int] | None] = ContextVar("made", default=None)
@@ -29,11 +30,8 @@ _made: ContextVar[Iterator[int] | None] = ContextVar("made", default=None)
 @contextmanager
 def originating(label: str) -> Iterator[None]:
     """Label the nodes made inside the block with the ONNX node that they come from."""
-    token = _origin.set(label)
-    try:
+    with setting(_origin, label):
         yield
-    finally:
-        _origin.reset(token)
 
 
 def origin_of(nodes: Iterable[Node]) -> str:
@@ -44,11 +42,8 @@ def origin_of(nodes: Iterable[Node]) -> str:
 @contextmanager
 def rationed() -> Iterator[None]:
     """Limit the nodes that are made inside the block, apart from those of such blocks within it."""
-    token = _made.set(count())
-    try:
+    with setting(_made, count()):
         yield
-    finally:
-        _made.reset(token)
 
 
 def current_origin() -> str:

@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 from wgrt.errors import InvalidArgument
 from wgrt.ir import symbolic as sym
 from wgrt.ir.symbolic import Dim
+from wgrt.scopes import setting
 
 
 class NeedsHints(Exception):
@@ -43,11 +44,8 @@ _current: ContextVar[Assumptions] = ContextVar("assumptions")
 
 @contextmanager
 def assuming(assumptions: Assumptions) -> Iterator[None]:
-    token = _current.set(assumptions)
-    try:
+    with setting(_current, assumptions):
         yield
-    finally:
-        _current.reset(token)
 
 
 def decide(condition: Dim, likely: bool = True) -> bool:

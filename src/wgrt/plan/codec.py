@@ -1,4 +1,4 @@
-"""Plans as JSON, for the disk cache and the browser.
+"""Plans as JSON, for the disk cache. The form may change with the compiler, so exports have one of their own.
 
 Numbers, booleans, null, short strings and lists stand for themselves; a list is a tuple unless it is `{"list": [...]}`.
 A record is `{"is": class, field: value, ...}`, and a dictionary is `{"map": [[key, value], ...]}`. What can be shared
@@ -36,7 +36,7 @@ class Unwritable(Exception):
 class Writer:
     """`other` gives the JSON of a value that this does not know, such as an array, or raises Unwritable."""
 
-    def __init__(self, other: Callable[[Any], Any], records: Iterable[type] = RECORDS) -> None:
+    def __init__(self, other: Callable[[Any], Any], records: Iterable[type]) -> None:
         self.table: list[Any] = []
         self._other, self._records = other, frozenset(records)
         self._rows: dict[Any, int] = {}
@@ -92,7 +92,7 @@ class Reader:
 
     MALFORMED = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError)
 
-    def __init__(self, table: Sequence[Any], other: Callable[[Any], Any], records: Iterable[type] = RECORDS) -> None:
+    def __init__(self, table: Sequence[Any], other: Callable[[Any], Any], records: Iterable[type]) -> None:
         self._other, self._records = other, {kind.__name__: kind for kind in records}
         self._rows: list[Any] = []
         for row in table:
