@@ -1,5 +1,6 @@
 """The disk cache: a hit gives the same plan, and nothing that befalls it changes a result."""
 
+import gc
 import os
 import random
 import subprocess
@@ -12,7 +13,7 @@ import pytest
 from helpers import assert_close, model, normal
 
 import wgrt
-from wgrt.engine import cache, compiler
+from wgrt.engine import cache, compiler, supply
 
 WEIGHTS, X = normal(40, 24), normal(6, 40)
 GRAPH = "(float[N, 40] x) => (y) { t = Transpose(w) u = Transpose(t) p = MatMul(x, u) y = Relu(p) }"
@@ -183,3 +184,11 @@ def test_a_warm_start_imports_neither_onnx_nor_the_compiler(tmp_path):
     command = [sys.executable, "-c", code, tmp_path / "model.onnx"]
     cold, warm = (subprocess.run(command, capture_output=True, text=True, check=True).stdout for _ in range(2))
     assert "onnx" in cold and warm == "\n"
+
+
+def test_collection_stays_on_when_another_thread_resumes_it_just_as_a_compile_starts(monkeypatch):
+    monkeypatch.setattr(gc, "isenabled", lambda: False)  # as it was an instant before
+    with supply._without_collection():
+        pass
+    monkeypatch.undo()
+    assert gc.isenabled()

@@ -33,8 +33,8 @@ class Supplied:
 @contextmanager
 def _without_collection() -> Iterator[None]:
     """Compiling makes millions of objects and few cycles, and looking for those takes a fifth of its time."""
-    enabled = gc.isenabled()
-    gc.disable()
+    if enabled := gc.isenabled():  # only a thread that will turn it on again may turn it off
+        gc.disable()
     try:
         yield
     finally:
