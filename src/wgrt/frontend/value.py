@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from wgrt.errors import InvalidGraph
 from wgrt.frontend.registry import require
 from wgrt.ir import build, dtypes, fold, graph, guards, views
 from wgrt.ir import symbolic as sym
@@ -290,9 +291,11 @@ def apply(op: str, *operands: Operand, dtype: np.dtype | None = None) -> Value:
     """An elementwise operation. A Python number takes the type of the tensors, in its full working precision."""
     typed = operands[1:] if op == "where" else operands
     types = {dtypes.working(x.dtype) for x in typed if isinstance(x, Value)} or {dtypes.F32}
-    require(len(types) == 1 or op == "check", f"the operands have different types: {', '.join(map(str, types))}")
+    if len(types) > 1 and op != "check":  # not `require`, since NumPy is slow to name a type
+        raise InvalidGraph(f"the operands have different types: {', '.join(map(str, types))}")
     (operand,) = types if len(types) == 1 else [dtypes.I32]
-    require(dtypes.kind(operand) in _KINDS.get(op, dtypes.kind(operand)), f"it cannot take {operand} values")
+    if op in _KINDS and dtypes.kind(operand) not in _KINDS[op]:
+        raise InvalidGraph(f"it cannot take {operand} values")
     values = [x if isinstance(x, Value) else _number(x, operand) for x in operands]
     shape = broadcast_shapes(*(value.shape for value in values))
     return Value(build.elementwise(op, [value.expand(*shape).node for value in values], dtype))

@@ -15,7 +15,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextvars import ContextVar
 from functools import lru_cache, reduce
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 
@@ -29,7 +29,7 @@ Dim: TypeAlias = "int | Sym"
 Shape: TypeAlias = "tuple[Dim, ...]"
 Monomial: TypeAlias = "tuple[Atom, ...]"
 
-_cached = lru_cache(maxsize=1 << 12)
+_cached = lru_cache(maxsize=1 << 14)
 _MOST_SHIFTED = 6  # atoms of a term in `value_range`, which multiplies it out to 2 ** that many
 
 # What `==` means in the function of a user's operator, where comparing structure would silently give a wrong answer.
@@ -58,7 +58,7 @@ def _describe(atom: Atom) -> str:
     return f"{atom.kind}({atom.args[0]}, {atom.args[1]})"[:200]
 
 
-_atoms = Interned()
+_atoms, _polynomials = Interned(), Interned()
 
 
 def _atom(kind: str, name: str, args: tuple[Dim, ...], low: Dim, high: Dim) -> Sym:
@@ -69,7 +69,7 @@ def _atom(kind: str, name: str, args: tuple[Dim, ...], low: Dim, high: Dim) -> S
     atom.kind, atom.name, atom.args, atom.key = kind, name, args, key
     atom.indexed = kind == "index" or any(map(is_indexed, args))
     atom.low, atom.high = (low, high) if atom.indexed else (value_range(low)[0], value_range(high)[1])
-    return Sym({(_atoms.first(key, atom),): 1})
+    return _of_atom(_atoms.first(key, atom))
 
 
 def atom_again(kind: str, name: str, args: tuple[Dim, ...], low: Dim, high: Dim) -> Atom:
@@ -78,63 +78,43 @@ def atom_again(kind: str, name: str, args: tuple[Dim, ...], low: Dim, high: Dim)
     return atom
 
 
+@_cached
 def _key(x: Dim) -> str:
     if isinstance(x, int):
         return str(x)
-    return "+".join(f"{c}" + "".join(f"*{a.key}" for a in m) for m, c in x.sorted_terms())
+    return "+".join(f"{c}" + "".join(f"*{a.key}" for a in m) for m, c in x.terms.items())
 
 
+@_cached
 def _order(monomial: Monomial) -> tuple[int, list[str]]:
     return len(monomial), [atom.key for atom in monomial]
 
 
 class Sym:
-    """A polynomial with at least one atom in it. Arithmetic that cancels every atom returns an `int`."""
+    """A polynomial with at least one atom in it. Arithmetic that cancels every atom returns an `int`.
 
-    __slots__ = ("_hash", "terms")
+    `from_terms` makes and interns them. A compile asks the same few questions again and again, and answers that are
+    cached by identity are found without running any Python.
+    """
 
-    def __init__(self, terms: dict[Monomial, int]) -> None:
-        self.terms = terms
-        self._hash = 0
-
-    def __hash__(self) -> int:
-        self._hash = self._hash or hash(frozenset(self.terms.items()))
-        return self._hash
+    __slots__ = ("__weakref__", "terms")
+    __hash__ = object.__hash__
+    terms: dict[Monomial, int]  # in an order that is the same in every process, the leading one first
 
     def __eq__(self, other: object) -> bool:
-        if isinstance(other, Sym) and self.terms == other.terms:
-            return True
         same = users_equality.get()
         if same is None or sys._getframe(1).f_globals.get("__name__", "").partition(".")[0] == "wgrt":
-            return False
+            return self is other
         return isinstance(other, int | np.integer | Sym) and same(self, other if isinstance(other, Sym) else int(other))
 
     def __bool__(self) -> bool:
         raise TypeError(f"{self} is not known yet: use guards.decide")
 
     def __add__(self, other: Dim) -> Dim:
-        if not isinstance(other, int | Sym):
-            return NotImplemented
-        terms = dict(self.terms)
-        for monomial, coefficient in terms_of(other).items():
-            terms[monomial] = terms.get(monomial, 0) + coefficient
-        return from_terms(terms)
+        return _add(self, other) if isinstance(other, (Sym, int)) else NotImplemented
 
     def __mul__(self, other: Dim) -> Dim:
-        if isinstance(other, int):
-            return self if other == 1 else from_terms({m: c * other for m, c in self.terms.items()})
-        if not isinstance(other, Sym):
-            return NotImplemented
-        if len(self.terms) * len(other.terms) > MAX_TERMS:
-            raise errors.NotImplemented(f"A product of sizes has more than {MAX_TERMS:,} terms.")
-        terms: dict[Monomial, int] = {}
-        for left, c in self.terms.items():
-            for right, d in other.terms.items():
-                if len(left) + len(right) > MAX_DEGREE:
-                    raise errors.NotImplemented(f"A product of sizes has more than {MAX_DEGREE} factors.")
-                monomial = tuple(sorted(left + right, key=lambda atom: atom.key))
-                terms[monomial] = terms.get(monomial, 0) + c * d
-        return from_terms(terms)
+        return _multiply(self, other) if isinstance(other, (Sym, int)) else NotImplemented
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -160,12 +140,11 @@ class Sym:
     def __rmod__(self, other: Dim) -> Dim:
         return _divmod(other, self)[1]
 
-    def sorted_terms(self) -> list[tuple[Monomial, int]]:
-        """The terms in an order that is the same in every process, the leading one first."""
-        return sorted(self.terms.items(), key=lambda term: _order(term[0]), reverse=True)
+    def sorted_terms(self) -> Iterable[tuple[Monomial, int]]:
+        return self.terms.items()
 
     def __repr__(self) -> str:
-        parts = ("*".join(([str(c)] if c != 1 or not m else []) + [repr(a) for a in m]) for m, c in self.sorted_terms())
+        parts = ("*".join(([str(c)] if c != 1 or not m else []) + [repr(a) for a in m]) for m, c in self.terms.items())
         return " + ".join(parts).replace("+ -", "- ")
 
 
@@ -174,8 +153,41 @@ def terms_of(x: Dim) -> Mapping[Monomial, int]:
 
 
 def from_terms(terms: Mapping[Monomial, int]) -> Dim:
-    kept = {m: c for m, c in terms.items() if c}
-    return Sym(kept) if len(kept) > (() in kept) else kept.get((), 0)
+    kept = {m: terms[m] for m in sorted(terms, key=_order, reverse=True) if terms[m]}
+    if len(kept) == (() in kept):
+        return kept.get((), 0)
+    made = Sym()
+    made.terms = kept
+    return _polynomials.first(tuple(kept.items()), made)
+
+
+@_cached
+def _of_atom(atom: Atom) -> Sym:
+    return cast(Sym, from_terms({(atom,): 1}))
+
+
+@_cached
+def _add(a: Sym, b: Dim) -> Dim:
+    terms = dict(a.terms)
+    for monomial, coefficient in terms_of(b).items():
+        terms[monomial] = terms.get(monomial, 0) + coefficient
+    return from_terms(terms)
+
+
+@_cached
+def _multiply(a: Sym, b: Dim) -> Dim:
+    if isinstance(b, int):
+        return from_terms({m: c * b for m, c in a.terms.items()})
+    if len(a.terms) * len(b.terms) > MAX_TERMS:
+        raise errors.NotImplemented(f"A product of sizes has more than {MAX_TERMS:,} terms.")
+    terms: dict[Monomial, int] = {}
+    for left, c in a.terms.items():
+        for right, d in b.terms.items():
+            if len(left) + len(right) > MAX_DEGREE:
+                raise errors.NotImplemented(f"A product of sizes has more than {MAX_DEGREE} factors.")
+            monomial = tuple(sorted(left + right, key=lambda atom: atom.key))
+            terms[monomial] = terms.get(monomial, 0) + c * d
+    return from_terms(terms)
 
 
 def size(name: str) -> Sym:
@@ -189,6 +201,7 @@ def index(name: str, extent: Dim) -> Dim:
     return 0 if extent in (0, 1) else _atom("index", name, (extent,), 0, extent - 1)
 
 
+@_cached
 def as_atom(x: Dim) -> Atom | None:
     """The atom that `x` is, if it is nothing more than one."""
     if isinstance(x, Sym) and len(x.terms) == 1:
@@ -198,6 +211,7 @@ def as_atom(x: Dim) -> Atom | None:
     return None
 
 
+@_cached
 def is_indexed(x: Dim) -> bool:
     return isinstance(x, Sym) and any(atom.indexed for monomial in x.terms for atom in monomial)
 
@@ -213,10 +227,7 @@ def variables(x: Dim) -> frozenset[Atom]:
 
 
 def product(factors: Iterable[Dim]) -> Dim:
-    result: Dim = 1
-    for factor in factors:
-        result = result * factor
-    return result
+    return math.prod(factors)
 
 
 def ceildiv(x: Dim, d: Dim) -> Dim:
@@ -230,10 +241,11 @@ def round_up(x: Dim, d: int) -> Dim:
 # Ranges
 
 
-def by_index(x: Dim) -> dict[Monomial, Dim]:
+@_cached
+def by_index(x: Dim) -> Mapping[Monomial, Dim]:
     """`x` as a sum of products of indexed atoms, each with a coefficient that depends on sizes alone."""
     groups: dict[Monomial, dict[Monomial, int]] = {}
-    for monomial, coefficient in x.sorted_terms() if isinstance(x, Sym) else [((), x)]:
+    for monomial, coefficient in terms_of(x).items():
         indexed = tuple(atom for atom in monomial if atom.indexed)
         groups.setdefault(indexed, {})[tuple(atom for atom in monomial if not atom.indexed)] = coefficient
     return {indexed: from_terms(terms) for indexed, terms in groups.items()}
@@ -247,6 +259,7 @@ def _interval_product(ranges: Iterable[tuple[int, int]]) -> tuple[int, int]:
     return low, high
 
 
+@_cached
 def _atom_range(atom: Atom) -> tuple[int, int]:
     return value_range(atom.low)[0], value_range(atom.high)[1]
 
@@ -281,9 +294,10 @@ def value_range(x: Dim) -> tuple[int, int]:
     # Counting each atom from its least value lets `a*b - b` be seen as never negative.
     shifted: Dim = 0
     least = most = 0
+    linear = max(map(len, x.terms)) == 1
     for monomial, coefficient in x.terms.items():
-        if len(monomial) <= _MOST_SHIFTED:
-            shifted += coefficient * product(Sym({(atom,): 1}) + atom.low for atom in monomial)
+        if not linear and len(monomial) <= _MOST_SHIFTED:
+            shifted += coefficient * product(_of_atom(atom) + atom.low for atom in monomial)
         else:
             low, high = _interval_product([(coefficient, coefficient), *map(_atom_range, monomial)])
             least, most = least + low, most + high
@@ -368,7 +382,7 @@ def _divide_monomial(monomial: Monomial, divisor: Monomial) -> Monomial | None:
 
 def _take_multiples(x: Dim, d: Dim) -> tuple[Dim, Dim]:
     """Some `q` and `r` with `x = q*d + r`, where `q` holds the terms of `x` that are plain multiples of `d`."""
-    lead, scale = d.sorted_terms()[0] if isinstance(d, Sym) else ((), d)
+    lead, scale = next(iter(terms_of(d).items()))
     taken: dict[Monomial, int] = {}
     for monomial, coefficient in terms_of(x).items():
         rest = _divide_monomial(monomial, lead)
@@ -384,7 +398,7 @@ def _common_factors(x: Dim, d: Dim) -> Iterator[Dim]:
     """The proper factors that `d` shares with a term of `x`."""
     if len(terms_of(d)) == 1:
         ((atoms, scale),) = terms_of(d).items()
-        for monomial, coefficient in x.sorted_terms() if isinstance(x, Sym) else ():
+        for monomial, coefficient in x.terms.items() if isinstance(x, Sym) else ():
             shared = tuple(dict.fromkeys(atom for atom in atoms if atom in monomial))
             factor = from_terms({shared: math.gcd(scale, coefficient)})
             if factor not in (1, d):
@@ -442,7 +456,7 @@ def recombine(x: Dim) -> Dim:
 
 def _replace_top(x: Dim, atom: Atom, value: Dim) -> Dim:
     terms = terms_of(x).items()
-    return sum(c * product(value if a is atom else Sym({(a,): 1}) for a in m) for m, c in terms)
+    return sum(c * product(value if a is atom else _of_atom(a) for a in m) for m, c in terms)
 
 
 # Substitution and evaluation
@@ -461,7 +475,7 @@ def substitute(x: Dim, values: dict[Atom, Dim]) -> Dim:
             if atom not in values:
                 derived = atom.indexed and not atom.name
                 args = (substitute(arg, values) for arg in atom.args)
-                values[atom] = _REBUILD[atom.kind](*args) if derived else Sym({(atom,): 1})  # type: ignore[operator]
+                values[atom] = _REBUILD[atom.kind](*args) if derived else _of_atom(atom)  # type: ignore[operator]
             term = term * values[atom]
         total = total + term
     return recombine(total)

@@ -69,7 +69,7 @@ class Writer:
 
     def _row(self, value: Any) -> Any:
         if isinstance(value, sym.Sym):
-            return {"sum": [[c, *map(self.write, atoms)] for atoms, c in value.sorted_terms()]}
+            return {"sum": [[c, *map(self.write, atoms)] for atoms, c in value.terms.items()]}
         if isinstance(value, sym.Atom):
             return {
                 "atom": value.kind,
