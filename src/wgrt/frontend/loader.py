@@ -6,19 +6,21 @@ from codecs import BOM_UTF8
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from heapq import heappop, heappush
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
-from onnx import helper, numpy_helper
 
 from wgrt import errors
 from wgrt.frontend.model import Body, Declared, Model, Operation, Reference
+from wgrt.frontend.protos import AttributeProto, ModelProto, TensorProto
 from wgrt.frontend.source import PathOrBytes, Place, Source
-from wgrt.frontend.tensors import dtype_of
+from wgrt.frontend.tensors import array_of, dtype_of
 from wgrt.frontend.wire import without_large_tensors
 from wgrt.ir import dtypes, fold
 from wgrt.ir.graph import Node
+
+if TYPE_CHECKING:
+    from onnx import FunctionProto, GraphProto, NodeProto, ValueInfoProto
 
 
 def load(path_or_bytes: PathOrBytes) -> Model:
@@ -48,7 +50,7 @@ def _closed(body: Body, what: str) -> Body:
     return body
 
 
-def _parse(data: bytes, what: str) -> onnx.ModelProto:
+def _parse(data: bytes, what: str) -> ModelProto:
     start = data[:200].removeprefix(BOM_UTF8).lstrip().lower()
     if start.startswith(b"version https://git-lfs"):
         reason = "it is a Git LFS pointer. Run `git lfs pull` to get the model"
@@ -58,7 +60,7 @@ def _parse(data: bytes, what: str) -> onnx.ModelProto:
         reason = "it is in ONNX Runtime's own .ort format. Use the .onnx file that it was made from"
     else:
         try:
-            proto = onnx.ModelProto.FromString(data)
+            proto = ModelProto.FromString(data)
             if proto.HasField("graph") and proto.opset_import:
                 return proto
             reason = "it has no graph or no opset. It may be empty or cut short"
@@ -75,7 +77,7 @@ def _op_type(name: str, overload: str) -> str:
     return f"{name}:{overload}" if overload else name
 
 
-def _declared(info: onnx.ValueInfoProto) -> Declared:
+def _declared(info: ValueInfoProto) -> Declared:
     optional = info.type.HasField("optional_type")
     inner = info.type.optional_type.elem_type if optional else info.type
     sequence = inner.HasField("sequence_type")
@@ -87,13 +89,13 @@ def _declared(info: onnx.ValueInfoProto) -> Declared:
     return Declared(info.name, dtype, tuple(dims) if tensor.HasField("shape") else None, sequence, optional)
 
 
-def _tensor(tensor: onnx.TensorProto, source: Source) -> Node:
+def _tensor(tensor: TensorProto, source: Source) -> Node:
     dtype, shape = dtype_of(tensor.data_type), tuple(tensor.dims)
     try:
         if min(shape, default=0) < 0:
             raise ValueError("a dimension is negative")
-        if tensor.data_location != onnx.TensorProto.EXTERNAL:
-            return fold.constant(numpy_helper.to_array(tensor))
+        if tensor.data_location != TensorProto.EXTERNAL:
+            return fold.constant(array_of(tensor))
         entries, nbytes = {entry.key: entry.value for entry in tensor.external_data}, dtypes.nbytes(dtype, shape)
         if dtype == dtypes.STRING or "location" not in entries:
             raise ValueError("it holds strings as bytes, or names no file")
@@ -109,7 +111,7 @@ def _tensor(tensor: onnx.TensorProto, source: Source) -> Node:
         ) from None
 
 
-def _initializer(tensor: onnx.TensorProto, source: Source) -> Node:
+def _initializer(tensor: TensorProto, source: Source) -> Node:
     given, dtype = source.overrides.tensors.get(tensor.name), dtype_of(tensor.data_type)
     if given is not None and (given.dtype, given.shape) != (dtype, tuple(tensor.dims)):
         raise errors.InvalidArgument(
@@ -118,7 +120,7 @@ def _initializer(tensor: onnx.TensorProto, source: Source) -> Node:
     return _tensor(tensor, source) if given is None else fold.constant(given)
 
 
-def _graph(graph: onnx.GraphProto, source: Source) -> Body:
+def _graph(graph: GraphProto, source: Source) -> Body:
     if graph.sparse_initializer:
         raise errors.NotImplemented(f"Tensor {graph.sparse_initializer[0].values.name!r} is sparse. Store it as dense.")
     initializers = {tensor.name: _initializer(tensor, source) for tensor in graph.initializer}
@@ -126,7 +128,7 @@ def _graph(graph: onnx.GraphProto, source: Source) -> Body:
     return _body(inputs, outputs, initializers, [_operation(node, source) for node in graph.node])
 
 
-def read_function(function: onnx.FunctionProto, source: Source) -> Body:
+def read_function(function: FunctionProto, source: Source) -> Body:
     inputs, outputs = (
         tuple(Declared(name, None, None) for name in names) for names in (function.input, function.output)
     )
@@ -136,24 +138,36 @@ def read_function(function: onnx.FunctionProto, source: Source) -> Body:
     return body
 
 
-def _operation(node: onnx.NodeProto, source: Source) -> Operation:
+def _operation(node: NodeProto, source: Source) -> Operation:
     label = f"{node.op_type} node {node.name or next(iter(node.output), '')!r}"
     attributes = {attribute.name: read_attribute(attribute, source) for attribute in node.attribute}
     op_type = _op_type(node.op_type, node.overload)
     return Operation(_domain(node.domain), op_type, label, tuple(node.input), tuple(node.output), attributes)
 
 
-def read_attribute(attribute: onnx.AttributeProto, source: Source) -> Any:
+def read_attribute(attribute: AttributeProto, source: Source) -> Any:
     if attribute.ref_attr_name:
         return Reference(attribute.ref_attr_name)
-    value = helper.get_attribute_value(attribute)
-    if isinstance(value, onnx.TensorProto):
-        return _tensor(value, source)
-    if isinstance(value, onnx.GraphProto):
-        return _graph(value, source)
-    if attribute.type == onnx.AttributeProto.STRINGS:
-        return [item.decode(errors="replace") for item in value]
-    return value.decode(errors="replace") if isinstance(value, bytes) else value
+    match attribute.type:
+        case AttributeProto.INT:
+            return attribute.i
+        case AttributeProto.INTS:
+            return list(attribute.ints)
+        case AttributeProto.FLOAT:
+            return attribute.f
+        case AttributeProto.FLOATS:
+            return list(attribute.floats)
+        case AttributeProto.STRING:
+            return attribute.s.decode(errors="replace")
+        case AttributeProto.STRINGS:
+            return [item.decode(errors="replace") for item in attribute.strings]
+        case AttributeProto.TENSOR:
+            return _tensor(attribute.t, source)
+        case AttributeProto.GRAPH:
+            return _graph(attribute.g, source)
+    from onnx import helper
+
+    return helper.get_attribute_value(attribute)
 
 
 def _check_names(

@@ -10,7 +10,7 @@ from itertools import count
 from typing import Any
 
 from wgrt import errors
-from wgrt.frontend import expansion, fetch, functions, registry, support
+from wgrt.frontend import expansion, fetch, registry, support
 from wgrt.frontend import ops as _  # noqa: F401 (fills the registry)
 from wgrt.frontend.containers import Absent, Anything, Subgraph, Tensors
 from wgrt.frontend.model import Body, Declared, Model, Operation, Reference, Shapes
@@ -59,6 +59,12 @@ def _check_size(value: Anything, what: str) -> None:
                 f"{what} has the shape {guards.show(*value.shape)}, but the limits are {sym.MAX_SIZE:,} for a "
                 f"dimension and {limits.MAX_ELEMENTS:,} elements"
             )
+
+
+def _standard_function(operation: Operation, attributes: Mapping[str, Any], inputs: Sequence[Any], opset: int) -> Body:
+    from wgrt.frontend import functions  # which imports `onnx`; see `protos`
+
+    return functions.standard(operation, attributes, inputs, opset)
 
 
 def _wrapped(value: Nested[graph.Input]) -> Anything:
@@ -145,7 +151,7 @@ class _Lowering:
         if function is None and not operation.op_type.startswith(_TAKE_CONTAINERS):
             registry.require(all(x is None or isinstance(x, Value) for x in inputs), "its inputs must be tensors")
         if operator is None:
-            body = function or functions.standard(operation, attributes, inputs, opset)
+            body = function or _standard_function(operation, attributes, inputs, opset)
             arguments = dict.fromkeys(declared.name for declared in body.inputs)
             arguments.update(zip(arguments, inputs))
             return self.run(replace(body, given=body.given | attributes), arguments, f"{place}f", depth + 1)

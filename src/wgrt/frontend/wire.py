@@ -8,8 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from onnx import StringStringEntryProto, TensorProto
-
+from wgrt.frontend.protos import StringStringEntryProto, TensorProto
 from wgrt.frontend.source import OWN
 
 LARGE = 1024  # bytes

@@ -29,7 +29,7 @@ Dim: TypeAlias = "int | Sym"
 Shape: TypeAlias = "tuple[Dim, ...]"
 Monomial: TypeAlias = "tuple[Atom, ...]"
 
-_cached = lru_cache(maxsize=1 << 14)
+_cached = lru_cache(maxsize=1 << 12)
 _MOST_SHIFTED = 6  # atoms of a term in `value_range`, which multiplies it out to 2 ** that many
 
 # What `==` means in the function of a user's operator, where comparing structure would silently give a wrong answer.
