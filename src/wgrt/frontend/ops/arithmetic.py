@@ -6,8 +6,6 @@ import math
 from collections.abc import Callable
 from functools import reduce
 
-import ml_dtypes
-
 from wgrt.frontend.registry import one_of, op, require
 from wgrt.frontend.value import Value, apply, full, where
 from wgrt.ir import build, dtypes, fold, graph
@@ -114,7 +112,7 @@ def bit_shift(x: Value, y: Value, *, direction: str) -> Value:
 @op("IsInf")
 def is_inf(x: Value, *, detect_negative: int = 1, detect_positive: int = 1) -> Value:
     x = Value(build.before_float64(x.node))
-    largest = float(ml_dtypes.finfo(dtypes.working(x.dtype)).max)
+    largest = float(dtypes.info(dtypes.working(x.dtype)).max)
     none = full(x.shape, False, dtypes.BOOL)
     return (x > largest if detect_positive else none) | (x < -largest if detect_negative else none)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ml_dtypes
 import numpy as np
 
 from wgrt.frontend.ops.text import format_numbers, parse_numbers
@@ -33,7 +32,7 @@ def cast_to(x: Value, dtype: np.dtype, saturate: int = 1, round_mode: str = "up"
     if dtype.name == dtypes.E8M0:
         return _power_of_two(x, saturate, round_mode)
     if saturate and dtypes.is_float(dtype) and dtypes.bits(dtype) == 8:
-        largest = float(ml_dtypes.finfo(dtype).max)
+        largest = float(dtypes.info(dtype).max)
         x = x.real().clamp(-largest, largest)
     elif dtypes.is_float(x.dtype) and dtypes.kind(dtype) in "iu" and dtypes.bits(dtype) < 8:
         low, high = dtypes.limits(dtype)  # ONNX leaves the rest undefined. It is 0 in ml_dtypes, and so on the host.
