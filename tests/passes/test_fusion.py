@@ -118,3 +118,38 @@ def test_a_very_long_chain_of_views_is_cut_by_copies(device):
     steps = "".join(f"t{k} = Transpose(v{k}) v{k + 1} = Reshape(t{k}, shape) " for k in range(700))
     data = model(f"(float[6,10] v0) => (float[6,10] v700) {{ {steps} }}", shape=np.array([6, 10]))
     check(data, {"v0": np.arange(60, dtype=np.float32).reshape(6, 10)}, providers=device)
+
+
+@pytest.mark.parametrize(("dtype", "scaled", "products"), [("f4", True, 1), ("f2", False, 1), ("f2", True, 2)])
+def test_a_projection_joins_the_product_that_it_is_added_to(dtype, scaled, products, every_device, checked_accesses):
+    kind = "float" if dtype == "f4" else "float16"
+    data = model(
+        f"""({kind}[N, 24, H, W] x, {kind}[N, 8, H, W] z) => (y) {{
+            a = Conv<strides = [2, 2]>(x, wa, shift)
+            b = Conv<strides = [2, 2], pads = [1, 1, 1, 1]>(z, wb, shift)
+            c = {"Mul(b, gain)" if scaled else "Identity(b)"}
+            d = Add(a, c)
+            y = Relu(d)
+        }}""",
+        wa=normal(13, 24, 1, 1, dtype=dtype),
+        wb=normal(13, 8, 3, 3, dtype=dtype),
+        shift=normal(13, dtype=dtype),
+        gain=normal(13, 1, 1, dtype=dtype),
+    )
+    feeds = {"x": normal(2, 24, 9, 7, dtype=dtype), "z": normal(2, 8, 9, 7, dtype=dtype)}
+    assert templates_run(check(data, feeds, providers=every_device), feeds).count("matmul") == products
+
+
+@pytest.mark.parametrize(("rows", "outputs", "dispatches"), [("N", "y", 1), (1, "y", 1), ("N", "y, a", 2)])
+def test_a_sum_of_products_is_one_unless_a_term_is_wanted(rows, outputs, dispatches, device):
+    data = model(
+        f"""(float[{rows}, 520] x, float[{rows}, 8] h) => ({outputs}) {{
+            a = MatMul(x, u)
+            b = MatMul(h, v)
+            y = Add(b, a)
+        }}""",
+        u=normal(520, 512),
+        v=normal(8, 512),
+    )
+    feeds = {"x": normal(1, 520), "h": normal(1, 8)}
+    assert len(templates_run(check(data, feeds, providers=device), feeds)) == dispatches

@@ -125,12 +125,25 @@ def matmul(a: Node, b: Node) -> Node:
         return full(shape, 0, a.dtype)
     if (dtypes.is_float(a.dtype) or a.dtype == dtypes.I32) and a.shape[-1] != 1:
         return fold.finish(graph.MatMul(shape, a.dtype, (a, b)))
-    # The matmul templates work in floats and int32. This is the definition.
-    batch, terms = len(b.shape) - 2, (*a.shape, b.shape[-1])
-    position = graph.axes(terms)
-    left, right = views.view(a, terms, position[:-1]), views.view(b, terms, (*position[:batch], *position[-2:]))
-    total = reduce("add", elementwise("mul", [left, right]), [len(terms) - 2])
-    return views.reshape(elementwise("convert", [total], a.dtype), shape)
+    # The matmul templates work in floats and int32.
+    return views.reshape(elementwise("convert", [simplified(product_as_sum(a, b))], a.dtype), shape)
+
+
+def product_as_sum(a: Node, b: Node) -> graph.Reduce:
+    """The definition of `matmul`, with an axis of 1 in the place of `k`. Nothing is folded into it or out of it."""
+    terms, k = (*a.shape, b.shape[-1]), len(a.shape) - 1
+    own, wide = graph.axes(terms), dtypes.working(a.dtype)
+    left = graph.View(terms, a.dtype, (a,), own[:-1], (), None)
+    right = graph.View(terms, b.dtype, (b,), (*own[: len(b.shape) - 2], *own[-2:]), (), None)
+    each = graph.Map(terms, wide, (left, right), "mul")
+    return graph.Reduce((*a.shape[:-1], 1, b.shape[-1]), wide, (each,), "add", (k,))
+
+
+def simplified(total: graph.Reduce) -> Node:
+    """A `product_as_sum` as the constructors make it, for a graph that is not yet cut into kernels."""
+    (each,) = total.args
+    factors = [views.like(factor, factor.args) for factor in each.args if isinstance(factor, graph.View)]
+    return reduce("add", elementwise("mul", factors, each.dtype), total.axes)
 
 
 def reduced_size(node: graph.Reduce) -> Dim:

@@ -165,6 +165,8 @@ class _Fuser:
             return len(places) == 1 and path is None and self._claims(node, root)
         if isinstance(node, graph.Map) and node.op == "copy":
             return False
+        if len(places) == 1 and _is_seamed_operand(node, path):
+            return True
         if node in self.epilogues and any(site.tiled for site in sites):  # its Call would be stored in its place
             return False
         if self.passes.get(node, 0) > 1 and any(site.tiled for site in sites):  # each would take a kernel
@@ -208,6 +210,13 @@ class _Fuser:
             return _Site(site.root, path, repeated=not once, tiled=True)
         repeated = site.repeated or (number == 0 and not isinstance(node, graph.Concat) and _stretches(node))
         return replace(site, path=None if site.path is None and views.is_broadcast(node) else path, repeated=repeated)
+
+
+def _is_seamed_operand(node: Node, path: Hashable) -> bool:
+    """Whether a concatenation is the left operand of a product, which can load each vector from one of its parts."""
+    if not isinstance(node, graph.Concat) or node.axis != len(node.shape) - 1 or not isinstance(path, tuple):
+        return False
+    return isinstance(path[0], graph.MatMul) and path[1] == 0 and all(part.shape[-1] % 8 == 0 for part in node.args)
 
 
 def _stretches(node: Node) -> bool:

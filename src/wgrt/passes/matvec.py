@@ -50,18 +50,13 @@ def _factors(node: Node, steps: int = MAX_STEPS) -> list[tuple[str, Node]]:
     return [("mul", node)]
 
 
-def _over_terms(node: Node, terms: Shape) -> Node:
-    """The left operand, or something of its shape, for each term of the sum."""
-    return views.view(node, terms, graph.axes(terms)[:-1])
-
-
 def _statistic(node: Node, terms: Shape, steps: int = MAX_STEPS) -> Node | None:
     """Something computed from sums along the row, with those sums taken for each column instead."""
     shape = (*terms[:-2], 1, terms[-1])
     if node.constant or (not views.used_axes(node) and not isinstance(node, graph.Map | graph.Reduce)):
         return views.broadcast(views.reshape(node, (*node.shape, 1)), shape)
     if isinstance(node, graph.Reduce) and node.args[0].shape == terms[:-1] and node.axes == (len(terms) - 2,):
-        return build.reduce(node.op, _over_terms(node.args[0], terms), node.axes)
+        return build.reduce(node.op, views.view(node.args[0], terms, graph.axes(terms)[:-1]), node.axes)
     if not isinstance(node, graph.Map) or not steps:
         return None
     args = [_statistic(arg, terms, steps - 1) for arg in node.args]
@@ -82,6 +77,5 @@ def _as_sum(a: Node, b: Node, product: Node) -> Node:
 
     inside = inside if inside[:1] and inside[0][0] == "mul" else [("mul", build.full(a.shape, 1, dtypes.F32)), *inside]
     left = chain(inside[0][1], inside[1:]) if outside else a
-    each = build.elementwise("mul", [_over_terms(left, terms), views.broadcast(b, terms)], dtypes.F32)
-    total = chain(build.reduce("add", each, [len(terms) - 2]), outside)
+    total = chain(build.simplified(build.product_as_sum(left, b)), outside)
     return views.reshape(build.elementwise("convert", [total], product.dtype), product.shape)

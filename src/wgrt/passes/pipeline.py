@@ -11,13 +11,14 @@ from wgrt.passes.integer import pack_integer_products
 from wgrt.passes.matvec import fuse_matvecs
 from wgrt.passes.merge import merge_products
 from wgrt.passes.sink import sink_views
+from wgrt.passes.sums import join_summed_products
 
 
 def optimise(program: Program, max_head: int) -> Program:
     """A program whose roots are ready to be stored. `max_head` is the widest head that fused attention can take."""
     program = move_to_host(program)
     roots = sink_views(pack_integer_products(program.roots()))
-    roots = fuse_matvecs(merge_products(recognise_attention(roots, max_head)))
+    roots = fuse_matvecs(join_summed_products(merge_products(recognise_attention(roots, max_head))))
     arguments = sum(len(pause.args) for pause in program.pauses)
     outputs: set[Node] = set()
     for number, root in enumerate(roots):
