@@ -7,12 +7,11 @@ Nodes are interned, so equal computations are one node. Index expressions are wr
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import count
-from typing import ClassVar, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
@@ -27,11 +26,9 @@ _origin: ContextVar[str] = ContextVar("origin", default="")
 _made: ContextVar[Iterator[int] | None] = ContextVar("made", default=None)
 
 
-@contextmanager
-def originating(label: str) -> Iterator[None]:
+def originating(label: str) -> setting:
     """Label the nodes made inside the block with the ONNX node that they come from."""
-    with setting(_origin, label):
-        yield
+    return setting(_origin, label)
 
 
 def origin_of(nodes: Iterable[Node]) -> str:
@@ -39,11 +36,9 @@ def origin_of(nodes: Iterable[Node]) -> str:
     return "\n".join(dict.fromkeys(label for node in nodes for label in node.origin.splitlines()))
 
 
-@contextmanager
-def rationed() -> Iterator[None]:
+def rationed() -> setting:
     """Limit the nodes that are made inside the block, apart from those of such blocks within it."""
-    with setting(_made, count()):
-        yield
+    return setting(_made, count())
 
 
 def current_origin() -> str:
@@ -244,6 +239,11 @@ def axes(shape: Shape) -> tuple[Dim, ...]:
 
 def at(shape: Shape, position: Sequence[Dim], expressions: Iterable[Dim]) -> tuple[Dim, ...]:
     """Expressions in `axes(shape)`, taken at `position`."""
+    return _at(shape, tuple(position), tuple(expressions))
+
+
+@lru_cache(maxsize=4096)
+def _at(shape: Shape, position: tuple[Dim, ...], expressions: tuple[Dim, ...]) -> tuple[Dim, ...]:
     values = {atom: x for atom, x in zip(map(sym.as_atom, axes(shape)), position, strict=True) if atom is not None}
     return tuple(sym.substitute(x, values) for x in expressions)
 
@@ -256,6 +256,7 @@ def flatten(position: Sequence[Dim], shape: Shape) -> Dim:
     return offset
 
 
+@lru_cache(maxsize=4096)
 def unflatten(offset: Dim, shape: Shape) -> tuple[Dim, ...]:
     """The position at a row-major offset that lies inside the shape."""
     position: list[Dim] = []
@@ -270,17 +271,18 @@ def walk(roots: Iterable[Node], stop: Callable[[Node], bool] | None = None) -> l
     """The nodes that the roots depend on, arguments first. It does not look behind the nodes that `stop` accepts."""
     order: list[Node] = []
     seen: set[Node] = set()
-    stack = [(root, False) for root in roots][::-1]
+    stack: list[tuple[Any, Iterator[Node]]] = [(None, iter(roots))]
     while stack:
-        node, finished = stack.pop()
-        if finished:
-            order.append(node)
-        elif node not in seen:
-            seen.add(node)
-            stack.append((node, True))
-            if stop is None or not stop(node):
-                stack.extend((arg, False) for arg in reversed(node.args))
-    return order
+        for node in stack[-1][1]:
+            if node not in seen:
+                seen.add(node)
+                if node.args and (stop is None or not stop(node)):
+                    stack.append((node, iter(node.args)))
+                    break
+                order.append(node)
+        else:
+            order.append(stack.pop()[0])
+    return order[:-1]
 
 
 def users_of(roots: Sequence[Node]) -> dict[Node, list[Node | None]]:

@@ -140,9 +140,6 @@ class Sym:
     def __rmod__(self, other: Dim) -> Dim:
         return _divmod(other, self)[1]
 
-    def sorted_terms(self) -> Iterable[tuple[Monomial, int]]:
-        return self.terms.items()
-
     def __repr__(self) -> str:
         parts = ("*".join(([str(c)] if c != 1 or not m else []) + [repr(a) for a in m]) for m, c in self.terms.items())
         return " + ".join(parts).replace("+ -", "- ")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
 from wgrt.ir import fold, graph
 from wgrt.ir import symbolic as sym
@@ -84,6 +85,7 @@ def undo(node: View, other: Node) -> Node:
     return view(other, node.args[0].shape, node.inverse, inverse=node.index)
 
 
+@lru_cache(maxsize=4096)
 def _regroup(old: Shape, new: Shape) -> tuple[Dim, ...]:
     """The position in `old` of each element of `new`, dividing only among the dimensions that change."""
     position, most = axes(new), min(len(old), len(new))

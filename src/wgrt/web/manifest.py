@@ -85,7 +85,7 @@ class _Expressions:
         x = (sym.as_atom(x) or x) if isinstance(x, sym.Sym) else x
         if x not in self._rows:
             if isinstance(x, sym.Sym):
-                self.table.append({"sum": [[c, *map(self.write, atoms)] for atoms, c in x.sorted_terms()]})
+                self.table.append({"sum": [[c, *map(self.write, atoms)] for atoms, c in x.terms.items()]})
             else:
                 self.table.append({"name": x.name} if x.name else {"op": x.kind, "args": self.write(x.args)})
             self._rows[x] = len(self.table) - 1
