@@ -7,7 +7,7 @@ computed lane by lane.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +21,7 @@ from wgrt.wgsl.block import Block
 from wgrt.wgsl.shader import Shader
 
 Position = tuple[Dim, ...]
+Case = tuple[str, Node, Position]  # a test, which the last of several lacks, and what to read if it holds
 
 
 class Term(NamedTuple):
@@ -64,14 +65,26 @@ class Emitter(Block):
             position = graph.at(node.shape, position, node.index)
             node = node.args[0]
         if node not in self.stored:
-            return None
+            return self._joined_words(node, position) if isinstance(node, graph.Concat) and not bounds else None
         offset, tests = self._aligned(graph.flatten(position, node.shape)), self._tests(bounds)
         if offset is None or tests is None:
             return None
-        result = self.var(f"{types.name(dtypes.U32, self.lanes * dtypes.bits(node.dtype) // 32)}()")
+        result = self._no_words(node)
         load = f"{result} = {self.shader.buffer(node).read(self.integer(offset), self.lanes, raw=True)};"
         self.add(f"if ({' && '.join(tests)}) {{ {load} }}" if tests else load)
         return result
+
+    def _no_words(self, node: Node) -> str:
+        return self.var(f"{types.name(dtypes.U32, self.lanes * dtypes.bits(node.dtype) // 32)}()")
+
+    def _joined_words(self, node: graph.Concat, position: Position) -> str | None:
+        cases, result = self._cases(node, position), self._no_words(node)
+        for source, place in self._branches(cases or ()):
+            if (words := self.words(source, place)) is None:
+                cases = None
+            else:
+                self.add(f"{result} = {words};")
+        return result if cases else None
 
     def _compute(self, node: Node, position: Position) -> Term:
         if node in self.stored:
@@ -214,6 +227,11 @@ class Emitter(Block):
         return self.memo[key]
 
     def _concat(self, node: graph.Concat, position: Position) -> Term:
+        cases = self._cases(node, position)
+        return self._by_lane(node, position) if cases is None else self._choose(node, cases)
+
+    def _cases(self, node: graph.Concat, position: Position) -> list[Case] | None:
+        """The parts that a position may lie in, if all lanes lie in the same one."""
         x = position[node.axis]
         start: Dim = 0
         cases = []
@@ -223,23 +241,27 @@ class Emitter(Block):
                 last = number == len(node.args) or sym.proves(end - 1 - x)
                 tests = [] if last else self._tests([(x, end)])
                 if tests is None:
-                    return self._by_lane(node, position)
+                    return None
                 cases.append(("".join(tests), part, (*position[: node.axis], x - start, *position[node.axis + 1 :])))
                 if last:
                     break
             start = end
-        return self._choose(node, cases or [("", node.args[-1], position)])
+        return cases or [("", node.args[-1], position)]
 
-    def _choose(self, node: Node, cases: Sequence[tuple[str, Node, Position]]) -> Term:
-        """The value of the first case whose test holds. The last one has no test."""
+    def _branches(self, cases: Iterable[Case]) -> Iterator[tuple[Node, Position]]:
+        for number, (test, source, position) in enumerate(cases):
+            with self.scope("else " * (number > 0) + (f"if ({test})" if test else "")):
+                yield source, position
+
+    def _choose(self, node: Node, cases: Sequence[Case]) -> Term:
+        """The value of the first case whose test holds."""
         if len(cases) == 1:
             return self.value(*cases[0][1:])
         vector = any(self._varies(position) for _, _, position in cases)
         result = self.var(f"{types.name(node.dtype, self.lanes if vector else 1)}()")
-        for number, (test, source, position) in enumerate(cases):
-            with self.scope("else " * (number > 0) + (f"if ({test})" if test else "")):
-                term = self.value(source, position)
-                self.add(f"{result} = {self._widen(term, node.dtype) if vector else term.text};")
+        for source, position in self._branches(cases):
+            term = self.value(source, position)
+            self.add(f"{result} = {self._widen(term, node.dtype) if vector else term.text};")
         return Term(result, vector)
 
     def _gather(self, node: graph.Gather, position: Position) -> Term:
