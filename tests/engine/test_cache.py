@@ -18,6 +18,10 @@ from wgrt.engine import cache, compiler, supply
 WEIGHTS, X = normal(40, 24), normal(6, 40)
 GRAPH = "(float[N, 40] x) => (y) { t = Transpose(w) u = Transpose(t) p = MatMul(x, u) y = Relu(p) }"
 MODEL = model(GRAPH, w=WEIGHTS)
+LOOP = """(float[N, 40] x) => (y) <int64 trips = {{{trips}}}, bool always = {{1}}> {{
+    start = MatMul(x, w)
+    y = Loop(trips, always, start) <body = trip (int64 k, bool going, float[N, 24] sum) => (still, more) {{
+        still = Identity(going) p = MatMul(x, w) s = {step}(p) more = Add(sum, s) }}> }}"""
 
 
 @pytest.fixture(autouse=True)
@@ -86,14 +90,27 @@ def test_a_miss_after_a_hit_shares_the_weights(device):
         "(float[N, 40] x) => (y) { d = Cast<to = 11>(x) e = Exp(d) y = Cast<to = 1>(e) }",
         "(float[N, 40] x) => (y) { h = Cast<to = 16>(x) y = Cast<to = 1>(h) }",
         "(float[N, 40] x) => (y) <int64 axis = {0}> { c = CumSum(w, axis) y = MatMul(x, c) }",
+        LOOP.format(trips=20, step="Sin"),
     ],
-    ids=["data-dependent", "float64", "bfloat16", "computed weight"],
+    ids=["data-dependent", "float64", "bfloat16", "computed weight", "loop"],
 )
 def test_each_kind_of_plan_is_kept(graph, device, compiled):
     data = model(graph, w=WEIGHTS)
     (first,) = wgrt.InferenceSession(data, providers=device).run(None, {"x": X})
     compiled.clear()
     np.testing.assert_array_equal(wgrt.InferenceSession(data, providers=device).run(None, {"x": X})[0], first)
+    assert not compiled
+
+
+def test_each_loop_of_a_model_gets_its_own_plans(device, compiled):
+    proto, second = (onnx.load_from_string(model(LOOP.format(trips=20, step=x), w=WEIGHTS)) for x in ("Sin", "Cos"))
+    proto.graph.node[1].output[0] = second.graph.node[1].input[2] = "middle"
+    proto.graph.node.append(second.graph.node[1])
+    product = X @ WEIGHTS
+    for _ in range(2):
+        compiled.clear()
+        (y,) = wgrt.InferenceSession(proto.SerializeToString(), providers=device).run(None, {"x": X})
+        assert_close(y, product + 20 * (np.sin(product) + np.cos(product)))
     assert not compiled
 
 
@@ -173,7 +190,7 @@ def test_its_bytes_are_bounded(device, folder, monkeypatch):
     assert one < sum(path.stat().st_size for path in folder.iterdir()) <= cache.MAX_BYTES
 
 
-def test_a_warm_start_imports_neither_onnx_nor_the_compiler(tmp_path):
+def test_a_cold_start_does_not_import_onnx_nor_a_warm_one_the_compiler(tmp_path):
     (tmp_path / "model.onnx").write_bytes(MODEL)
     code = """if True:
         import sys, numpy, wgrt
@@ -183,7 +200,7 @@ def test_a_warm_start_imports_neither_onnx_nor_the_compiler(tmp_path):
         print(*sorted({"onnx", "ml_dtypes", "jinja2", "wgrt.engine.compiler"} & sys.modules.keys()))"""
     command = [sys.executable, "-c", code, tmp_path / "model.onnx"]
     cold, warm = (subprocess.run(command, capture_output=True, text=True, check=True).stdout for _ in range(2))
-    assert "onnx" in cold and warm == "\n"
+    assert (cold, warm) == ("jinja2 wgrt.engine.compiler\n", "\n")
 
 
 def test_collection_stays_on_when_another_thread_resumes_it_just_as_a_compile_starts(monkeypatch):

@@ -21,7 +21,7 @@ import numpy as np
 import platformdirs
 
 from wgrt import errors
-from wgrt.frontend.model import Declared, Interface
+from wgrt.frontend.model import Body, Declared, Interface, Model, Operation, Reference
 from wgrt.frontend.source import Place, Source
 from wgrt.ir import dtypes, fold, graph
 from wgrt.ir import symbolic as sym
@@ -34,13 +34,13 @@ MAX_ENTRIES = 1000
 MAX_ENTRY_BYTES = 128 << 20
 SUFFIX = ".plan"
 
-_RECORDS = (
+_RECORDS = {
     *codec.RECORDS,
-    *(Interface, Declared, Place),
+    *(Interface, Declared, Place, Model, Body, Operation, Reference),
     *(graph.Input, graph.Sizes, graph.Index, graph.Map, graph.View, graph.Concat, graph.Gather),
     *(graph.Reduce, graph.MatMul, graph.PackedMatMul, Words),
-)
-_DAMAGED = (OSError, EOFError, RuntimeError, zipfile.BadZipFile, errors.Error, *codec.Reader.MALFORMED)
+}
+_DAMAGED = (OSError, EOFError, RuntimeError, zipfile.BadZipFile, errors.Error, *codec.MALFORMED)
 _log = logging.getLogger("wgrt.cache")
 
 
@@ -68,6 +68,12 @@ class Shelf:
     def __init__(self, place: Path, source: Source, variant: object) -> None:
         self._folder, self._source = place, source
         self._prefix = name_of(_version(), source.digest(), variant)
+
+    def variant_for(self, part: Model) -> str | None:
+        """For a model that was made of this one, as a loop's body is. None if it cannot be written."""
+        with suppress(codec.Unwritable):
+            return hashlib.sha256(b"".join(self._members(part, self._prefix).values())).hexdigest()
+        return None
 
     def _path(self, name: str) -> Path:
         return self._folder / f"{self._prefix}-{name}{SUFFIX}"
@@ -99,16 +105,14 @@ class Shelf:
 
         arrays = archive.read("arrays")
 
-        def constant(written: Any) -> graph.Node:
-            if "place" in written:
-                return self._source.constant(plain.read(written["place"]))
-            dtype, stored, shape = plain.read(written["array"])
-            array = np.ndarray(shape, stored, arrays, written["offset"])
-            node = graph.Constant(shape, dtype, (), array)
+        def constant(dtype: np.dtype, stored: np.dtype, shape: tuple[int, ...], offset: int) -> graph.Node:
+            node = graph.Constant(shape, dtype, (), array := np.ndarray(shape, stored, arrays, offset))
             return graph.intern(node) if array.size <= fold.SMALL else node
 
-        plain = codec.Reader(document["plain"], constant, _RECORDS)
-        return codec.Reader(document["table"], constant, _RECORDS).read(document["value"])
+        source = self._source
+        return codec.read(
+            document["table"], _RECORDS, {"array": constant, "weight": source.constant, "source": lambda: source}
+        )
 
     def put(self, name: str, value: Any) -> None:
         path = self._path(name)
@@ -120,21 +124,25 @@ class Shelf:
     def _members(self, value: Any, name: str) -> dict[str, Any]:
         arrays = bytearray()
 
-        def constant(node: Any) -> Any:
+        def other(node: Any) -> codec.Row:
+            if node is self._source:
+                return "source", ()
             if not isinstance(node, graph.Node) or not node.foldable or node.dtype == dtypes.STRING:
                 raise codec.Unwritable(type(node).__name__)
             if node in self._source.places:
-                return {"place": plain.write(self._source.places[node])}
+                return "weight", [self._source.places[node]]
             if not sym.proves(MAX_ENTRY_BYTES - len(arrays) - node.nbytes):
                 raise codec.Unwritable("it is too large")
             array, offset = node.array if isinstance(node, graph.Constant) else evaluate(node), len(arrays)
             arrays.extend(array.tobytes() + bytes(-array.nbytes % 8))
-            return {"array": plain.write((node.dtype, array.dtype, array.shape)), "offset": offset}
+            return "array", (node.dtype, array.dtype, array.shape, offset)
 
-        plain, writer = codec.Writer(constant, _RECORDS), codec.Writer(constant, _RECORDS)
+        table = codec.write(value, _RECORDS, other)
         files = {location: self._source.digest(location) for location in self._source.external}
-        document = {"name": name, "files": files, "value": writer.write(value), "table": writer.table}
-        members: dict[str, Any] = {"entry.json": json.dumps(document | {"plain": plain.table}), "arrays": arrays}
+        members: dict[str, Any] = {
+            "entry.json": json.dumps({"name": name, "files": files, "table": table}).encode(),
+            "arrays": arrays,
+        }
         if sum(map(len, members.values())) > MAX_ENTRY_BYTES:
             raise codec.Unwritable("it is too large")
         return members

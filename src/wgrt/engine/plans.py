@@ -38,14 +38,19 @@ def _shapes(feeds: Mapping[str, Nested[Array]]) -> Shapes:
 
 class Plans:
     def __init__(
-        self, supply: Supply, context: Context, weights: WeakValueDictionary[Node, Lease] | None = None
+        self,
+        supply: Supply,
+        context: Context,
+        weights: WeakValueDictionary[Node, Lease] | None = None,
+        *,
+        in_loop: bool = False,
     ) -> None:
-        """With `weights`, it shares those of other plans."""
+        """With `weights`, it shares those of other plans. The body of a loop can keep nothing between runs."""
         self.supply, self.context, self.caps = supply, context, tuning.capabilities(context)
         self.replays: list[Replay] = []  # the one that ran last comes first
         self._weights = WeakValueDictionary() if weights is None else weights
         self._bodies: WeakKeyDictionary[HostStep, Plans] = WeakKeyDictionary()
-        self._memory, self._is_body = Memory(), weights is not None
+        self._memory, self._in_loop = Memory(), in_loop
         self._turn = threading.RLock()  # held for a whole run, which the device is not
         self._has_run = False
         self.seeds = random.Random()
@@ -67,7 +72,7 @@ class Plans:
             return leases
 
         try:
-            with remembering(None if self._is_body else self._memory):
+            with remembering(None if self._in_loop else self._memory):
                 supplied = self.supply.plan(self.caps, shapes, reported)
             return Replay(self.context, supplied.plan, while_shaders_compile)
         except RecursionError:  # graphs are walked without recursion, but expressions are not
@@ -107,7 +112,7 @@ class Plans:
                 return [evaluate(root, dict(zip(leaves, map(to_host, args))), sizes)], []
             case Repeat(body):
                 if step not in self._bodies:
-                    self._bodies[step] = Plans(Supply.of(body), self.context, self._weights)
+                    self._bodies[step] = Plans(self.supply.part(body), self.context, self._weights, in_loop=True)
                     self._bodies[step].seeds = self.seeds
                 results = loops.repeat(step.task, args, self._bodies[step].run, step.origin)
                 return results, loop_numbers((x.dtype, x.shape) for x in results)

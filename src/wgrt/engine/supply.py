@@ -56,6 +56,10 @@ class Supply:
     def of(model: Model) -> Supply:
         return Supply(model.source, lambda: model)
 
+    def part(self, model: Model) -> Supply:
+        """For a model that one of these plans holds, as it does a loop's body."""
+        return Supply(self.source, lambda: model, self._shelf and self._shelf.variant_for(model))
+
     @cached_property
     @_without_collection()
     def model(self) -> Model:

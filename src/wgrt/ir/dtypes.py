@@ -18,6 +18,7 @@ I32 = np.dtype(np.int32)
 I64 = np.dtype(np.int64)
 U8 = np.dtype(np.uint8)
 U32 = np.dtype(np.uint32)
+U64 = np.dtype(np.uint64)
 STRING = np.dtype(object)
 E8M0 = "float8_e8m0fnu"  # the name of the type that holds a power of two
 
