@@ -105,3 +105,14 @@ def test_a_constant_that_fusion_exposes_may_overflow(both_drivers):
         last=[-1],
     )
     check(data, {"x": -abs(normal(3, 2))}, providers=both_drivers)
+
+
+@pytest.mark.parametrize("count", [1999, 2000], ids=["scalars", "vectors"])
+def test_sines_of_angles_of_any_size(count, every_device):
+    x = (np.geomspace(0.1, 3.4e38, count) * np.resize([1, -1, 1], count)).astype("f4")
+    x[:3] = np.inf, -np.inf, np.nan
+    data = model(f"(float[{count}] x) => (y, z) {{ y = Sin(x) z = Cos(x) }}")
+    results = wgrt.InferenceSession(data, providers=every_device).run(None, {"x": x})
+    for got, function in zip(results, (np.sin, np.cos)):
+        with np.errstate(invalid="ignore"):
+            np.testing.assert_allclose(got, function(x.astype("f8")), rtol=0, atol=1e-6)

@@ -35,12 +35,34 @@ fn sine_less_turns$N(x: $F, turns: $F) -> $F {
   return r + r * s * (-0.16666667 + s * (8.333333e-3 + s * (-1.984127e-4 + s * (2.7557319e-6 - s * 2.4711e-8))));
 }
 
-fn float_sin$N(x: $F) -> $F {
+// x, less whole circles if it is large. It is an integer times 2^e, so only the bits of 1 / 2pi from the e-th on count.
+fn less_circles$N(x: $F) -> $F {
+  let bits = bitcast<$U>(abs(x));
+  let place = (bits >> $U(23u)) - 118u;  // e + 32
+  let large = place - 28u < $U(109u);  // from 2^19 on, and finite
+  if (!any(large)) { return x; }
+  var table = array(0u, 0x28be60dbu, 0x9391054au, 0x7f09d5f4u, 0x7d4d3770u, 0x36d8a566u, 0x4f10e410u);
+  var high = $U();
+  var low = $U();
+  let shift = place % 32u;
+  for (var k = 0u; k < 5u; k++) {
+    let here = place / 32u == $U(k);
+    high = select(high, ($U(table[k]) << shift) | ($U(table[k + 1u] / 2u) >> (31u - shift)), here);
+    low = select(low, ($U(table[k + 1u]) << shift) | ($U(table[k + 2u] / 2u) >> (31u - shift)), here);
+  }
+  let whole = (bits & $U(0x7fffffu)) + 0x800000u;
+  let part = whole * high + $U($F(whole) * $F(low) * 0x1p-32);  // of a circle, in units of 2^-32
+  return select(x, $F(bitcast<$I>(part)) * 1.4629181e-9 * sign(x), large);
+}
+
+fn float_sin$N(angle: $F) -> $F {
+  let x = less_circles$N(angle);
   let turns = round(x * 0.31830987);
   return sine_less_turns$N(x, turns) * (1.0 - 4.0 * fract(turns * 0.5));
 }
 
-fn float_cos$N(x: $F) -> $F {
+fn float_cos$N(angle: $F) -> $F {
+  let x = less_circles$N(angle);
   let turns = round(x * 0.31830987 + 0.5);
   return sine_less_turns$N(x, turns - 0.5) * (1.0 - 4.0 * fract(turns * 0.5));
 }
