@@ -140,8 +140,8 @@ def test_a_projection_joins_the_product_that_it_is_added_to(dtype, scaled, produ
     assert templates_run(check(data, feeds, providers=every_device), feeds).count("matmul") == products
 
 
-@pytest.mark.parametrize(("rows", "outputs", "dispatches"), [("N", "y", 1), (1, "y", 1), ("N", "y, a", 2)])
-def test_a_sum_of_products_is_one_unless_a_term_is_wanted(rows, outputs, dispatches, device):
+@pytest.mark.parametrize(("rows", "outputs", "dispatches"), [("N", "y", 1), (1, "y", 2), ("N", "y, a", 2)])
+def test_a_sum_of_products_is_one_unless_it_has_few_rows_or_a_term_is_wanted(rows, outputs, dispatches, device):
     data = model(
         f"""(float[{rows}, 520] x, float[{rows}, 8] h) => ({outputs}) {{
             a = MatMul(x, u)

@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from wgrt.ir import build, dtypes, graph
+from wgrt.ir import symbolic as sym
 from wgrt.ir.graph import Node
 from wgrt.passes.projection import Projection, is_neutral, origin_of, projections, weights_fit, with_row
 
@@ -37,7 +38,9 @@ def join_summed_products(roots: Sequence[Node]) -> list[Node]:
 
 def _can_join(projection: Projection) -> bool:
     """No vector of the left operand may lie across the seam. A scale goes into the weight, unless that would round."""
-    weight = projection.product.args[1]
+    left, weight = projection.product.args
+    if sym.proves(build.FEW_ROWS - sym.product(left.shape[:-1])):  # it will be written as a sum
+        return False
     return weight.shape[0] % 8 == 0 and (weight.dtype == dtypes.F32 or is_neutral("mul", projection.scale))
 
 
