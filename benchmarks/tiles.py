@@ -18,7 +18,7 @@ from onnx import helper, numpy_helper
 
 import wgrt
 from wgrt.device.timing import collecting
-from wgrt.kernels import attention, matmul, matmul_halves, matmul_units, tiles
+from wgrt.kernels import attention, attention_units, matmul, matmul_halves, matmul_units, tiles
 
 PRODUCTS = [  # rows, depth, columns
     *[(16, 384, 1152), (16, 1536, 384), (128, 768, 2304), (128, 768, 768), (128, 3072, 768), (512, 384, 384)],
@@ -35,6 +35,8 @@ HEADS += [(32, 1024, 128)]  # heads in all, length, head size
 os.environ["WGRT_CACHE"] = "off"  # a cached plan would hold the rule's tile
 WARM_UP = 0.4  # seconds; the GPU lowers its clocks while shaders compile
 F, H, U, A = matmul.Tile, matmul_halves.Tile, matmul_units.Tile, attention.Tile
+M = attention_units.Tile
+ON_UNITS = [M(64, 64), M(64, 32), M(32, 32), M(32, 64), M(128, 32), M(128, 64), M(128, 32, 2), M(16, 64)]
 CANDIDATES = {
     "f32": [
         *[
@@ -58,8 +60,9 @@ CANDIDATES = {
     "attention-f32": [
         *[A(64, 32, 8, 4), A(64, 32, 8, 8), A(32, 32, 8, 4), A(32, 32, 8, 2), A(32, 64, 8, 4), A(32, 64, 16, 4)],
         *[A(48, 64, 16, 6), A(64, 16, 4, 4), A(16, 64, 16, 2), A(16, 32, 8, 2), A(16, 32, 8, 1)],
+        *ON_UNITS,
     ],
-    "attention-f16": [A(64, 32, 8), A(64, 64, 8), A(64, 32, 4), A(64, 64, 4), A(32, 32, 8), A(32, 64, 8), A(16, 64, 8)],
+    "attention-f16": ON_UNITS,
 }
 
 
@@ -104,12 +107,12 @@ def build(family):
 
 def forcing(tile):
     """Make the rules choose this tile wherever it fits."""
-    if isinstance(tile, A):
+    if isinstance(tile, A | M):
         rule = tiles.for_attention
 
         def choose(kernel, caps):
-            layout = attention.Layout.of(kernel, tile, None if tile.rows else caps.matrix)
-            return [(0, layout)] if layout.fits(caps) else rule(kernel, caps)
+            layout = tiles.attention_layout(kernel, tile, caps)
+            return [(0, layout)] if layout else rule(kernel, caps)
 
         return patch.object(tiles, "for_attention", choose)
     return patch.object(tiles, "for_matmul", lambda kernel, caps: [(0, tile)]) if tile else nullcontext()

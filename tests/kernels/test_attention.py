@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
-from helpers import assert_close, check, context_of, kernels_run, normal, templates_run
+from helpers import assert_close, check, kernels_run, normal, reference, templates_run
 from networks import masked_attention
 from tile_tables import label, tiles_of
 
 import wgrt
-from wgrt.kernels import attention, decode, tiles
+from wgrt.kernels import attention, attention_units, decode, tiles
 
 pytestmark = pytest.mark.usefixtures("checked_accesses")
 
@@ -18,13 +18,9 @@ def draw(batch, queries, keys, depth, width, dtype=np.float32):
     return {"mask": mask} | {n: normal(batch, 2, *s, dtype=dtype, seed=ord(n)) for n, s in shapes.items()}
 
 
-def force(tile, providers, monkeypatch):
-    if not tile.rows and context_of(providers).caps.matrix is None:
-        pytest.skip("the adapter has no matrix units")
-
+def force(tile, monkeypatch):
     def choose(kernel, caps):
-        layout = attention.Layout.of(kernel, tile, None if tile.rows else caps.matrix)
-        if not layout.fits(caps):
+        if not (layout := tiles.attention_layout(kernel, tile, caps)):
             pytest.skip("the rules never choose a tile that does not fit")
         return [(0, layout)]
 
@@ -35,20 +31,58 @@ def ragged(tile):
     return [(1, tile.queries, tile.keys), (2, 2, 1), (2, tile.queries + 1, 3 * tile.keys + 1), (1, 3, tile.keys - 1)]
 
 
-@pytest.mark.parametrize("tile", [tile for tile in tiles_of(attention.Tile) if tile.rows], ids=label)
+@pytest.mark.parametrize("tile", tiles_of(attention.Tile), ids=label)
 def test_a_tile_at_ragged_lengths(tile, every_device, monkeypatch):
-    force(tile, every_device, monkeypatch)
+    force(tile, monkeypatch)
     runs = [draw(*lengths, 12, 8) for lengths in ragged(tile)]
     session = check(masked_attention("float", 12, 8), *runs, providers=every_device)
     assert kernels_run(session, runs[0]) == [f"attention {tile.queries}x{tile.keys}"]
 
 
-@pytest.mark.parametrize("tile", [tile for tile in tiles_of(attention.Tile) if not tile.rows], ids=label)
-def test_a_tile_on_matrix_units(tile, device_named, monkeypatch):
-    force(tile, device_named("dawn"), monkeypatch)
-    runs = [draw(*lengths, 24, 24, np.float16) for lengths in ragged(tile)]
-    (name,) = kernels_run(check(masked_attention("float16", 24, 24), *runs, providers=device_named("dawn")), runs[0])
-    assert name.startswith("attention units")
+@pytest.mark.parametrize(("kind", "name"), [("float16", "units"), ("float", "halves")])
+@pytest.mark.parametrize(("depth", "width"), [(24, 24), (7, 45), (64, 64)])
+@pytest.mark.parametrize("tile", tiles_of(attention_units.Tile), ids=label)
+def test_a_tile_on_matrix_units(tile, depth, width, kind, name, device_named, monkeypatch):
+    force(tile, monkeypatch)
+    lengths = [*ragged(tile), (1, 5, attention_units.CHUNK + 70)]
+    runs = [draw(*x, depth, width, np.float32 if kind == "float" else np.float16) for x in lengths]
+    session = check(masked_attention(kind, depth, width), *runs, providers=device_named("dawn"))
+    assert kernels_run(session, runs[0]) == [f"attention {name} {tile.queries}x{tile.keys}"]
+
+
+def rising(feeds):
+    feeds["mask"] += 0.3 * np.arange(feeds["mask"].shape[-1], dtype=np.float32)
+
+
+def tiny_queries_and_huge_keys(feeds):
+    feeds["q"] *= 1e-20
+    feeds["k"] *= 1e20
+
+
+def values_of_every_magnitude(feeds):
+    feeds["v"] *= 10.0 ** np.linspace(-30, 30, feeds["v"].shape[-2], dtype=np.float32)[:, None]
+    feeds["mask"][..., 1, 100:] = -np.inf
+
+
+def rubbish_under_the_mask(feeds):
+    feeds["mask"][..., 3::7] = -np.inf
+    feeds["k"][:, :, 3::7] = feeds["v"][:, :, 3::7] = 1e30
+
+
+def values_of_zero(feeds):
+    feeds["v"][:, :, :150] = 0
+
+
+@pytest.mark.parametrize(
+    "change", [rising, tiny_queries_and_huge_keys, values_of_every_magnitude, rubbish_under_the_mask, values_of_zero]
+)
+def test_halves_are_as_accurate_as_float32_in_every_row(change, device_named, monkeypatch):
+    force(tiles.UNITS_ATTENTION[0], monkeypatch)
+    feeds = draw(1, 9, 700, 16, 16)
+    change(feeds)
+    session = wgrt.InferenceSession(masked_attention("float", 16, 16), providers=device_named("dawn"))
+    (got,), (want,) = session.run(None, feeds), reference(masked_attention("float", 16, 16)).run(None, feeds)
+    assert (abs(got - want).max(-1) <= 2e-5 * abs(want).max(-1)).all()
 
 
 @pytest.mark.parametrize(("depth", "width"), [(2, 1), (7, 5), (64, 64), (80, 33), (128, 128), (256, 256), (260, 4)])

@@ -121,8 +121,7 @@ def launches(kernel: Kernel, target: Target) -> list[Launch]:
 
 def _write(kernel: Kernel, target: Target, split: bool) -> list[Launch]:
     (node,) = kernel.anchors
-    assert isinstance(node, graph.Attention)
-    q, k, v, scores = attention.operands(node)
+    q, k, v, scores = attention.operands(kernel)
     depth, cols = sym.round_up(q.cols, 4 * TEAM), max(4, 1 << (sym.estimate(v.cols) - 1).bit_length() >> 2)
     assert isinstance(depth, int)
     parts = sym.ceildiv(v.rows, SPAN) if split else 1
@@ -131,7 +130,7 @@ def _write(kernel: Kernel, target: Target, split: bool) -> list[Launch]:
 
     def ending(shader: Shader) -> str:
         Hooks(shader, kernel).store(v.batch_rank, Edges(1, 4 * cols))
-        return render(ENDING, undefined=attention.undefined(node))
+        return render(ENDING, undefined=attention.undefined(kernel))
 
     shader = Shader(target)
     hooks = Hooks(shader, kernel)

@@ -13,6 +13,7 @@ from wgrt.ir import symbolic as sym
 from wgrt.ir.kernel import Kernel
 from wgrt.kernels import (
     attention,
+    attention_units,
     decode,
     map,
     matmul,
@@ -46,12 +47,18 @@ def launches(kernels: Sequence[Kernel], target: Target) -> list[Launch]:
         case (graph.MatMul() as node,):
             ladder = (split.condition(node), _split), (variants.OTHERWISE, _product)
             return variants.first_that_holds((when, partial(write, kernel, target)) for when, write in ladder)
-        case (graph.Attention() as node,) if attention.operands(node)[0].rows == 1:
+        case (graph.Attention(),) if attention.operands(kernel)[0].rows == 1:
             return decode.launches(kernel, target)
         case (graph.Attention(),):
             layouts = tiles.for_attention(kernel, target.caps)
-            return variants.first_that_holds((when, partial(attention.write, kernel, target, x)) for when, x in layouts)
+            return variants.first_that_holds((when, partial(_attention, kernel, target, x)) for when, x in layouts)
     raise AssertionError(f"no template computes {kernel.anchors}")
+
+
+def _attention(kernel: Kernel, target: Target, layout: tiles.AttentionLayout) -> list[Launch]:
+    if isinstance(layout, attention_units.Layout):
+        return attention_units.write(kernel, target, layout)
+    return attention.write(kernel, target, layout)
 
 
 def _split(kernel: Kernel, target: Target) -> list[Launch]:

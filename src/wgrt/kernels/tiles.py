@@ -15,11 +15,13 @@ from wgrt.ir import dtypes
 from wgrt.ir import symbolic as sym
 from wgrt.ir.kernel import Kernel
 from wgrt.ir.symbolic import Dim
-from wgrt.kernels import attention, matmul, matmul_halves, matmul_units, product
+from wgrt.kernels import attention, attention_units, matmul, matmul_halves, matmul_units, product
 from wgrt.kernels.variants import OTHERWISE
 from wgrt.wgsl.capabilities import Capabilities
 
 MatmulTile = matmul.Tile | matmul_units.Tile
+AttentionTile = attention.Tile | attention_units.Tile
+AttentionLayout = attention.Layout | attention_units.Layout
 
 
 @dataclass(frozen=True)
@@ -129,25 +131,35 @@ def for_matmul(kernel: Kernel, caps: Capabilities) -> list[tuple[Dim, MatmulTile
 
 
 # For each kind of attention, the first tile that fits.
-HALF_ATTENTION = [attention.Tile(64, 64, 4), attention.Tile(32, 64, 8), attention.Tile(32, 32, 8)]
+UNITS_ATTENTION = [attention_units.Tile(64, 64), attention_units.Tile(64, 32), attention_units.Tile(32, 32)]
 LONG_ATTENTION = [attention.Tile(48, 64, 16, 6)]
 WIDE_ATTENTION = [attention.Tile(32, 32, 8, 2)]
 MANY_ATTENTION = [attention.Tile(32, 32, 8, 4)]
 FEW_ATTENTION = [attention.Tile(16, 32, 8, 2), attention.Tile(8, 16, 4, 1)]
 
 
-def for_attention(kernel: Kernel, caps: Capabilities) -> list[tuple[Dim, attention.Layout]]:
+def attention_layout(kernel: Kernel, tile: AttentionTile, caps: Capabilities) -> AttentionLayout | None:
+    """None if the device cannot run the tile with these heads."""
+    layout: AttentionLayout | None = None
+    if isinstance(tile, attention.Tile):
+        layout = attention.Layout.of(kernel, tile)
+    elif caps.matrix is not None:
+        layout = attention_units.Layout.of(kernel, tile, caps.matrix)
+    return layout if layout and layout.fits(caps) else None
+
+
+def for_attention(kernel: Kernel, caps: Capabilities) -> list[tuple[Dim, AttentionLayout]]:
     _, product, values = kernel.anchors[0].args
-    halves = caps.matrix is not None and all(node.dtype == dtypes.F16 for node in (*product.args, values))
+    narrow = all(node.dtype == dtypes.F16 for node in (*product.args, values))
     queries, keys, head = sym.product(product.shape[:-1]), product.shape[-1], sym.estimate(values.shape[-1])
-    ladder: list[tuple[Dim, Sequence[attention.Tile]]] = [
-        (OTHERWISE, HALF_ATTENTION * halves),
+    ladder: list[tuple[Dim, Sequence[AttentionTile]]] = [
+        (OTHERWISE if narrow else queries - 4096, UNITS_ATTENTION),
         (sym.all_of(keys - 512, queries - 8192), LONG_ATTENTION * (head > 32)),
         (queries - 8192, MANY_ATTENTION if head <= 64 else WIDE_ATTENTION),
         (OTHERWISE, FEW_ATTENTION),
     ]
     chosen = []
     for condition, tiles in ladder:
-        layouts = (attention.Layout.of(kernel, tile, None if tile.rows else caps.matrix) for tile in tiles)
-        chosen += [(condition, layout) for layout in layouts if layout.fits(caps)][:1]
+        layouts = (attention_layout(kernel, tile, caps) for tile in tiles)
+        chosen += [(condition, layout) for layout in layouts if layout][:1]
     return chosen
