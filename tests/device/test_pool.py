@@ -49,7 +49,7 @@ def test_idle_buffers_are_bounded_and_the_oldest_go_first():
 
 
 def test_a_bucket_wastes_at_most_an_eighth():
-    assert all(size <= bucket(size) <= size * 1.125 for size in range(2048, 1 << 24, 4093))
+    assert all(size <= bucket(size, 1 << 30) <= size * 1.125 for size in range(2048, 1 << 24, 4093))
 
 
 @pytest.mark.parametrize("driver", ["dawn", "wgpu"])

@@ -75,9 +75,7 @@ class Player:
                 leases[slot] = held if held and held.buffer.size >= nbytes else self.context.storage.acquire(nbytes)
         self._leases = leases
         for slot, lease in leases.items():
-            if self._buffers[slot] is not lease.buffer:
-                self._buffers[slot] = lease.buffer
-                self.stage.rebind(slot)
+            self._buffers[slot] = lease.buffer
 
     def release(self) -> None:
         self._leases = {}

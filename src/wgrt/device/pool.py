@@ -43,10 +43,10 @@ def padded(nbytes: int) -> int:
 
 
 @lru_cache(maxsize=256)
-def bucket(nbytes: int) -> int:
-    """One of eight sizes in each doubling, so at most an eighth is wasted."""
+def bucket(nbytes: int, largest: int) -> int:
+    """One of eight sizes in each doubling, so at most an eighth is wasted. It is not rounded past `largest`."""
     step = max(256, 1 << max(0, nbytes.bit_length() - 4))
-    return max(step, nbytes + -nbytes % step)
+    return max(padded(nbytes), min(max(step, nbytes + -nbytes % step), largest))
 
 
 class Pool:
@@ -71,9 +71,7 @@ class Pool:
         """One of the `familiar` buffers comes first if it is idle and of the size, since it has bind groups already."""
         if self._returned:
             self._collect()
-        size = padded(nbytes)
-        if self._policy == "bucket" and not exact:
-            size = min(bucket(size), max(self._largest, size))
+        size = padded(nbytes) if exact or self._policy != "bucket" else bucket(nbytes, self._largest)
         if self._policy == "roomy":
             idle_sizes = [other for other, idle in self._idle.items() if idle and size <= other <= 16 * size]
             size = min(idle_sizes, default=min(1 << (size - 1).bit_length(), max(self._largest, size)))

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import defaultdict, deque
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,25 @@ Perform = Callable[[HostStep, Sequence[Array], Mapping[str, int]], tuple[list[Ar
 Shaped = tuple[Tensor, tuple[int, ...]]
 
 
+@dataclass(frozen=True)
+class _Wish:
+    """What follows from the outputs that a run wants, and from where it wants them."""
+
+    wanted: Mapping[int, bool]
+    tensors: list[tuple[Tensor, int, bool]]  # each with its place among all outputs, and whether it stays on the device
+    leaving: frozenset[int]  # the slots whose buffers go to the caller
+    homes: list[int]  # for each slot, the one whose buffer it uses
+
+    @staticmethod
+    def of(plan: Plan, wanted: Mapping[int, bool]) -> _Wish:
+        outputs = plan.outputs or []
+        places = {tensor: place for place, tensor in enumerate(leaves(outputs))}
+        tensors = [(t, places[t], stays) for k, stays in wanted.items() for t in leaves(outputs[k : k + 1])]
+        leaving = frozenset(tensor.slot for tensor, _, stays in tensors if stays)
+        homes = [slot if slot in leaving else plan.lodgings.get(slot, slot) for slot in range(plan.slots)]
+        return _Wish(dict(wanted), tensors, leaving, homes)
+
+
 class Replay:
     """It takes one run at a time. Other threads can use the device during its host steps."""
 
@@ -36,7 +56,7 @@ class Replay:
         self._used = {bound.slot for stage in plan.stages for d in stage.dispatches for bound in d.bindings}
         self._leases: dict[int, Lease] = {}  # what the runs have needed
         self._familiar: defaultdict[int, deque[Buffer]] = defaultdict(lambda: deque(maxlen=REMEMBERED_GROUPS))
-        self._status_may_be_set = True
+        self._status_may_be_set, self._wish = True, _Wish.of(plan, {})
         self.sizes: dict[str, int] = {}  # of the last run
         with context.working():
             self._stages = self._bound_stages()
@@ -75,12 +95,14 @@ class Replay:
         if structure(feeds) != self._structure or not all(matches(*pair, sizes) for pair in shapes):
             return None
         self.sizes = sizes
+        if wanted != self._wish.wanted:
+            self._wish = _Wish.of(self.plan, wanted)
         if self._cut_short:  # what the stages remember may be half updated
             with self.context.working():
                 self._stages = self._bound_stages()
         self._cut_short = True
         try:
-            results = self._play(dict(zip(self._input_slots, arrays)), sizes, wanted, reported, perform)
+            results = self._play(dict(zip(self._input_slots, arrays)), sizes, reported, perform)
         except BaseException as error:
             self._cut_short = not isinstance(error, InvalidArgument)
             if self._cut_short:
@@ -93,15 +115,10 @@ class Replay:
         self,
         arriving: Mapping[int, Array],
         sizes: dict[str, int],
-        wanted: Mapping[int, bool],
         reported: dict[str, int],
         perform: Perform,
     ) -> dict[int, Nested[Array]] | None:
         given: dict[int, Array] = {}  # by slot, the values that no kernel wrote
-        outputs = self.plan.outputs
-        leaving = (
-            {t.slot for t in leaves(outputs[k] for k, on_device in wanted.items() if on_device)} if outputs else ()
-        )
         for stage, report in zip(self._stages, self._reports):
             with self.context.working():
                 sized = stage.sized(sizes)
@@ -109,11 +126,11 @@ class Replay:
                     return None
                 if stage is self._stages[0]:
                     self._clear_status()
-                self._prepare(sized, arriving, leaving)
+                self._prepare(sized, arriving)
                 given |= arriving
                 issue(stage, sized, stage.calls(sized, self._buffers))
                 if (step := stage.stage.host) is None:
-                    return self._collect(sized, wanted, given)
+                    return self._collect(sized, given)
                 arguments = self._arguments(step, sized, given)
             results, numbers = perform(step, arguments, sizes)
             reported.update((number_name(step.name, k), number) for k, number in enumerate(numbers))
@@ -127,45 +144,41 @@ class Replay:
             self.context.recorder.write(self._buffers[STATUS_SLOT], bytes(4))
         self._status_may_be_set = bool(self.plan.errors)
 
-    def _place(self, slot: int, buffer: Buffer) -> None:
-        if self._buffers[slot] is not buffer:
-            self._buffers[slot] = buffer
-            for stage in self._stages:
-                stage.rebind(slot)
-
-    def _reserve(self, needs: Sequence[tuple[int, int]], leaving: Collection[int]) -> None:
-        """Give each slot a buffer of enough bytes. The `leaving` ones will be handed to the caller."""
-        leases, pool, lodgings = self._leases, self.context.storage, self.plan.lodgings
-        homes = [slot if slot in leaving else lodgings.get(slot, slot) for slot, _ in needs]
-        short: dict[int, int] = {}
-        for home, (_, nbytes) in zip(homes, needs):
-            if home not in leases or leases[home].buffer.size < nbytes:
-                short[home] = max(nbytes, short.get(home, 0))
-        for home, nbytes in short.items():
-            # Room to spare is for sizes that change.
-            if home in leases:
-                pool.discard(leases.pop(home))
-            familiar = self._familiar[home]
-            if home not in leaving:  # take back what was released, or the pool would fill with every size
-                nbytes = max([nbytes, *(buffer.size for buffer in familiar if pool.is_idle(buffer))])
-            exact = home not in leaving and (not familiar or any(buffer.size == nbytes for buffer in familiar))
-            leases[home] = lease = pool.acquire(nbytes, exact, familiar)
-            if lease.buffer not in familiar:
-                familiar.append(lease.buffer)
-        for home, (slot, _) in zip(homes, needs):
-            self._place(slot, leases[home].buffer)
-
-    def _prepare(self, sized: Sized, arriving: Mapping[int, Array], leaving: Collection[int]) -> None:
+    def _prepare(self, sized: Sized, arriving: Mapping[int, Array]) -> None:
         uploads = {}
         for slot, array in arriving.items():
             if isinstance(array, DeviceTensor):
-                self._place(slot, array.lease.buffer)
+                self._buffers[slot] = array.lease.buffer
             elif slot in self._used:
                 uploads[slot] = array
-        arrivals = [(slot, dtypes.nbytes(array.dtype, array.shape)) for slot, array in uploads.items()]
-        self._reserve([*sized.needs, *arrivals], leaving)
+        self._reserve([*sized.needs, *((slot, dtypes.nbytes(x.dtype, x.shape)) for slot, x in uploads.items())])
         for slot, array in uploads.items():
             self.context.transfers.upload(dtypes.pack(array), self._buffers[slot])
+
+    def _reserve(self, needs: Sequence[tuple[int, int]]) -> None:
+        """Give each slot a buffer of enough bytes."""
+        leases, buffers, homes = self._leases, self._buffers, self._wish.homes
+        short: dict[int, int] = {}
+        for slot, nbytes in needs:
+            home = homes[slot]
+            if (home not in leases or leases[home].buffer.size < nbytes) and nbytes > short.get(home, -1):
+                short[home] = nbytes
+        for home, nbytes in short.items():
+            self._lease_anew(home, nbytes)
+        for slot, _ in needs:
+            buffers[slot] = leases[homes[slot]].buffer
+
+    def _lease_anew(self, slot: int, nbytes: int) -> None:
+        """A slot's first buffer has the exact size. Later ones have room to spare, since its size changes."""
+        pool, familiar, exact = self.context.storage, self._familiar[slot], False
+        if slot in self._leases:
+            pool.discard(self._leases.pop(slot))
+        if slot not in self._wish.leaving:  # take back what was released, or the pool would fill with every size
+            nbytes = max([nbytes, *(buffer.size for buffer in familiar if pool.is_idle(buffer))])
+            exact = not familiar or any(buffer.size == nbytes for buffer in familiar)
+        self._leases[slot] = lease = pool.acquire(nbytes, exact, familiar)
+        if lease.buffer not in familiar:
+            familiar.append(lease.buffer)
 
     def _download(self, tensors: Sequence[Shaped]) -> list[np.ndarray]:
         """This waits for the GPU, and raises if a shader has reported an error."""
@@ -194,28 +207,23 @@ class Replay:
         found = iter(values)
         return [given[t.slot].reshape(shape) if t.slot in given else next(found) for t, shape in shaped]
 
-    def _collect(
-        self, sized: Sized, wanted: Mapping[int, bool], given: Mapping[int, Array]
-    ) -> dict[int, Nested[Array]] | None:
-        outputs = self.plan.outputs
-        if outputs is None or not wanted:
-            self.context.recorder.flush()
+    def _collect(self, sized: Sized, given: Mapping[int, Array]) -> dict[int, Nested[Array]] | None:
+        outputs, wish, context, shapes = self.plan.outputs, self._wish, self.context, sized.shapes
+        if outputs is None or not wish.wanted:
+            context.recorder.flush()
             self._status_may_be_set &= outputs is None
             return None if outputs is None else {}
-        shapes = dict(zip(self._outputs, sized.shapes))
         values: dict[Tensor, Array] = {}
-        to_read = []
-        for number, on_device in wanted.items():
-            for tensor in leaves([outputs[number]]):
-                if tensor.slot in given:  # a type that only the host has, or an input that was updated in place
-                    self.context.recorder.flush()
-                    values[tensor] = to_host(given[tensor.slot]).reshape(shapes[tensor]).copy()
-                elif on_device:
-                    # The tensor takes the buffer with it, and the next run gets another from the pool.
-                    values[tensor] = DeviceTensor(self.context, self._lease(tensor.slot), tensor.dtype, shapes[tensor])
-                    self._leases.pop(tensor.slot, None)
-                else:
-                    to_read.append(tensor)
-        values.update(zip(to_read, self._download([(tensor, shapes[tensor]) for tensor in to_read])))
+        to_read: list[Shaped] = []
+        for tensor, place, stays in wish.tensors:
+            if tensor.slot in given:  # a type that only the host has, or an input that was updated in place
+                context.recorder.flush()
+                values[tensor] = to_host(given[tensor.slot]).reshape(shapes[place]).copy()
+            elif stays:  # the tensor takes the buffer with it, and the next run gets another from the pool
+                values[tensor] = DeviceTensor(context, self._lease(tensor.slot), tensor.dtype, shapes[place])
+                self._leases.pop(tensor.slot, None)
+            else:
+                to_read.append((tensor, shapes[place]))
+        values.update(zip((tensor for tensor, _ in to_read), self._download(to_read)))
         self._status_may_be_set = False
-        return {number: map_nested(values.__getitem__, outputs[number]) for number in wanted}
+        return {number: map_nested(values.__getitem__, outputs[number]) for number in wish.wanted}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import OrderedDict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -17,6 +17,7 @@ from wgrt.plan.data import Dispatch, Stage, Tensor
 from wgrt.plan.sizes import evaluator
 from wgrt.wgsl.shader import fold_groups
 
+K = TypeVar("K")
 T = TypeVar("T")
 Range = tuple[Buffer, int, int]  # its offset and its size
 
@@ -30,7 +31,7 @@ class Work:
 
     active: list[tuple[int, int, int]]  # dispatches, and their workgroups in x and y
     calls: list[Call]
-    version: int = -1  # of the bindings that `calls` holds
+    groups: list[Any] | None = None  # from which `calls` were made
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,14 @@ def _distinct(items: Iterable[T]) -> tuple[list[T], list[int]]:
     return list(places), numbers
 
 
+def _remembered(known: dict[K, T], key: K, make: Callable[[], T]) -> T:
+    if (found := known.get(key)) is None:
+        if len(known) == REMEMBERED_GROUPS:
+            del known[next(iter(known))]
+        found = known[key] = make()
+    return found
+
+
 class BoundStage:
     def __init__(self, context: Context, stage: Stage, yields: Sequence[Tensor], page_bytes: int) -> None:
         self.context, self.stage, self._page_bytes = context, stage, page_bytes
@@ -70,13 +79,9 @@ class BoundStage:
         self._first_sizes: dict[str, int] | None = None
         self._varied: set[str] = set()
         self._pipelines: list[Any] = [None] * len(dispatches)
-        self._groups: list[Any] = [None] * len(dispatches)
+        self._groups: dict[tuple[Any, ...], list[Any]] = {}  # by the buffers of all slots, those of each dispatch
         self._old_groups: list[dict[tuple[Buffer, ...], Any]] = [{} for _ in dispatches]
-        self._version = 0
-        self._readers: dict[int, list[int]] = {}
-        for number, dispatch in enumerate(dispatches):
-            for bound in dispatch.bindings:
-                self._readers.setdefault(bound.slot, []).append(number)
+        self._slots = [[bound.slot for bound in dispatch.bindings] for dispatch in dispatches]
         self._bind = context.binder()
         self._uniform = context.uniforms.acquire(4 * len(stage.sizes))
         self._written = b""
@@ -138,34 +143,25 @@ class BoundStage:
             for k, dispatch in missing.items():
                 self._pipelines[k] = ready[dispatch.source]
 
-    def rebind(self, slot: int) -> None:
-        """The slot has another buffer now."""
-        for number in self._readers.get(slot, ()):
-            self._groups[number] = None
-            self._version += 1
-
     def calls(self, sized: Sized, buffers: Sequence[Any]) -> list[Call]:
         """What to record, with the uniform buffer made ready for it."""
         if sized.uniform != self._written:
             self.context.recorder.write(self._uniform.buffer, sized.uniform)
             self._written = sized.uniform
-        work, pipelines, groups = sized.work, self._pipelines, self._groups
-        if work.version != self._version:
-            work.calls = [
-                (pipelines[k]._internal, groups[k] or self._group(k, buffers), x, y) for k, x, y in work.active
-            ]
-            work.version = self._version
+        work, pipelines = sized.work, self._pipelines
+        groups = _remembered(self._groups, tuple(buffers), lambda: [None] * len(pipelines))
+        if work.groups is not groups:
+            for k, _, _ in work.active:
+                if groups[k] is None:
+                    groups[k] = self._group(k, buffers)
+            work.calls, work.groups = [(pipelines[k]._internal, groups[k], x, y) for k, x, y in work.active], groups
         return work.calls
 
     def _group(self, number: int, buffers: Sequence[Buffer]) -> Any:
-        old = self._old_groups[number]
-        key = tuple([buffers[bound.slot] for bound in self.stage.dispatches[number].bindings])
-        if key not in old:
-            if len(old) == REMEMBERED_GROUPS:
-                del old[next(iter(old))]
-            old[key] = self._new_group(number, buffers, (self._uniform.buffer, 0, self._uniform.buffer.size))
-        self._groups[number] = old[key]
-        return old[key]
+        key, uniform = tuple([buffers[slot] for slot in self._slots[number]]), self._uniform.buffer
+        return _remembered(
+            self._old_groups[number], key, lambda: self._new_group(number, buffers, (uniform, 0, uniform.size))
+        )
 
     def calls_on(self, sized: Sized, buffers: Sequence[Buffer], uniform: Range) -> list[Call]:
         """With new bind groups, for a caller that keeps them and writes the uniforms itself."""

@@ -63,12 +63,15 @@ class Signature:
         """The feeds as tensors, in the model's order."""
         if not hasattr(feeds, "keys"):
             raise InvalidArgument(f"The inputs must be a dict of arrays by name, not a {type(feeds).__name__}.")
-        for name in feeds:
-            self.check_input_name(name)
+        if not self.inputs.keys() >= set(feeds):
+            for name in feeds:
+                self.check_input_name(name)
         if missing := [name for name in self.required if name not in feeds and not self.inputs[name].optional]:
             raise InvalidArgument(f"The model needs inputs that were not given: {', '.join(map(repr, missing))}.")
         return {
-            name: _nested(declared, feeds[name], context) for name, declared in self.inputs.items() if name in feeds
+            name: (_nested if declared.optional or declared.sequence else _checked)(declared, feeds[name], context)
+            for name, declared in self.inputs.items()
+            if name in feeds
         }
 
 
