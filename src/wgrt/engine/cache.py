@@ -44,10 +44,10 @@ _DAMAGED = (OSError, EOFError, RuntimeError, zipfile.BadZipFile, errors.Error, *
 _log = logging.getLogger("wgrt.cache")
 
 
-def folder() -> Path | None:
-    """None if the cache is turned off."""
+def folder(name: str) -> Path | None:
+    """One of the cache's folders, or None if it is turned off."""
     setting = os.environ.get("WGRT_CACHE")
-    return None if setting == "off" else Path(setting or platformdirs.user_cache_path("wgrt")) / "plans"
+    return None if setting == "off" else Path(setting or platformdirs.user_cache_path("wgrt")) / name
 
 
 def name_of(*facts: object) -> str:

@@ -4,29 +4,25 @@ from __future__ import annotations
 
 import random
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import partial
 from operator import attrgetter
 from typing import Any
-from weakref import WeakKeyDictionary, WeakValueDictionary
-
-import numpy as np
+from weakref import WeakValueDictionary
 
 from wgrt import errors
-from wgrt.device.context import Array, Context, to_host
+from wgrt.device.context import Array, Context
 from wgrt.device.pool import Lease
 from wgrt.device.replay import Replay
-from wgrt.engine import loops, tuning
+from wgrt.engine import tuning
+from wgrt.engine.host import Host
 from wgrt.engine.memory import Memory, remembering
-from wgrt.engine.reports import fetched_numbers, loop_numbers
 from wgrt.engine.supply import Supply
 from wgrt.engine.weights import upload
-from wgrt.frontend.model import Shapes
+from wgrt.frontend.model import Model, Shapes
 from wgrt.ir import guards
-from wgrt.ir.evaluate import evaluate
 from wgrt.ir.graph import Node
-from wgrt.ir.program import Evaluate, Fetch, Nested, Repeat, map_nested
-from wgrt.plan.data import HostStep
+from wgrt.ir.program import Nested, map_nested
 from wgrt.plan.matching import variants
 
 MAX_PLANS = 16
@@ -42,18 +38,19 @@ class Plans:
         supply: Supply,
         context: Context,
         weights: WeakValueDictionary[Node, Lease] | None = None,
+        seeds: random.Random | None = None,
         *,
         in_loop: bool = False,
     ) -> None:
-        """With `weights`, it shares those of other plans. The body of a loop can keep nothing between runs."""
+        """It can share the `weights` and the `seeds` of other plans. A loop's body keeps nothing between runs."""
         self.supply, self.context, self.caps = supply, context, tuning.capabilities(context)
         self.replays: list[Replay] = []  # the one that ran last comes first
         self._weights = WeakValueDictionary() if weights is None else weights
-        self._bodies: WeakKeyDictionary[HostStep, Plans] = WeakKeyDictionary()
         self._memory, self._in_loop = Memory(), in_loop
         self._turn = threading.RLock()  # held for a whole run, which the device is not
         self._has_run = False
-        self.seeds = random.Random()
+        self.seeds = seeds or random.Random()
+        self._host = Host(partial(_of_loop, supply, context, self._weights, self.seeds))  # no cycle through `self`
 
     def prepare(self) -> None:
         """Compile the plan for the likely runs, if the model has one. Otherwise the first run compiles."""
@@ -81,7 +78,7 @@ class Plans:
     def run(self, feeds: Mapping[str, Nested[Array]], wanted: Mapping[int, bool]) -> dict[int, Any]:
         """`feeds` are in the model's order. See `Replay.run` for the rest."""
         reported: dict[str, int] = {}
-        perform = partial(self._perform, self.seeds.getrandbits(31))  # one seed, even if the run starts again
+        perform = partial(self._host.perform, self.seeds.getrandbits(31))  # one seed, even if the run starts again
         self.context.check()  # first, since a forked child may have inherited the lock from a thread that it lacks
         with self._turn:
             if not self._has_run:
@@ -101,32 +98,12 @@ class Plans:
                 assert not fresh or len(reported) > before, "a plan refused the run that it was made for"
                 replay.release()
 
-    def _perform(
-        self, seed: int, step: HostStep, args: Sequence[Array], sizes: Mapping[str, int]
-    ) -> tuple[list[Array], list[int]]:
-        """The results of a host step, and the numbers that it reports."""
-        match step.task:
-            case Fetch():
-                return [], fetched_numbers(to_host(args[0]))
-            case Evaluate(root, leaves):
-                return [evaluate(root, dict(zip(leaves, map(to_host, args))), sizes)], []
-            case Repeat(body):
-                if step not in self._bodies:
-                    self._bodies[step] = Plans(self.supply.part(body), self.context, self._weights, in_loop=True)
-                    self._bodies[step].seeds = self.seeds
-                results = loops.repeat(step.task, args, self._bodies[step].run, step.origin)
-                return results, loop_numbers((x.dtype, x.shape) for x in results)
-        return [np.array(seed, np.int32)], []
-
     def host_steps(self) -> list[str]:
         steps = (stage.host for replay in self.replays for stage in replay.plan.stages if stage.host)
-        return list(dict.fromkeys(line for step in steps for line in self._describe(step)))
+        return list(dict.fromkeys(line for step in steps for line in self._host.describe(step)))
 
-    def _describe(self, step: HostStep) -> list[str]:
-        reasons = {
-            Fetch: "its values decide a shape or a branch, so they are read back",
-            Evaluate: "computed in NumPy, since a GPU has no float64 or strings",
-            Repeat: "its trips are counted on the host, and its body runs on the GPU",
-        }
-        own = [f"{step.origin}: {reason}" for kind, reason in reasons.items() if isinstance(step.task, kind)]
-        return own + (self._bodies[step].host_steps() if step in self._bodies else [])
+
+def _of_loop(
+    supply: Supply, context: Context, weights: WeakValueDictionary[Node, Lease], seeds: random.Random, body: Model
+) -> Plans:
+    return Plans(supply.part(body), context, weights, seeds, in_loop=True)

@@ -9,6 +9,7 @@ from typing import Any
 from wgrt import errors
 from wgrt.engine.memory import Memory, current_memory
 from wgrt.frontend import fetch
+from wgrt.frontend.fetch import operator_place as operator_place
 from wgrt.frontend.lower import lower
 from wgrt.frontend.model import Model, Shapes
 from wgrt.frontend.value import Value, constant
@@ -57,12 +58,6 @@ def lower_with_states(model: Model, shapes: Shapes | None, assumptions: guards.A
         inputs=program.inputs | {key: lowering.kept(key) for key in memory.arrays},
         outputs=None if program.outputs is None else [*program.outputs, *changed],
     )
-
-
-def operator_place() -> str:
-    """What names the node that is being lowered, or nothing outside a model."""
-    pauses = fetch._current.get(None)
-    return pauses.place if pauses else ""
 
 
 class State:

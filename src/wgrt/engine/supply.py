@@ -47,7 +47,7 @@ class Supply:
 
     def __init__(self, source: Source, read: Callable[[], Model], variant: object = None) -> None:
         self.source, self._read = source, read
-        folder = None if variant is None else cache.folder()
+        folder = None if variant is None else cache.folder("plans")
         self._shelf = folder and cache.Shelf(folder, source, variant)
         self._ones: set[str] = set()
         self._ahead: dict[str, Any] = {}

@@ -13,9 +13,9 @@ from wgrt.wgsl.capabilities import Capabilities
 
 def path(context: Context) -> Path | None:
     """None if the cache is turned off."""
-    folder, adapter = cache.folder(), context.device.adapter.info
+    folder, adapter = cache.folder("tuning"), context.device.adapter.info
     name = cache.name_of(adapter["device"], adapter["backend_type"], context.driver.name, context.caps)
-    return folder and folder.with_name("tuning") / f"{name}.json"
+    return folder and folder / f"{name}.json"
 
 
 def capabilities(context: Context) -> Capabilities:

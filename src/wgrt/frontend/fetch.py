@@ -54,6 +54,12 @@ class Pauses:
         return list(self.made[node].expected)
 
 
+def operator_place() -> str:
+    """What names the node that is being lowered, or nothing outside a model."""
+    pauses = _current.get(None)
+    return pauses.place if pauses else ""
+
+
 def unknown(name: str, assumptions: guards.Assumptions, literal: bool = False, guess: int | None = None) -> Dim:
     """A new size, unless the run has shown a value that a size cannot take, which is then baked in."""
     hint = assumptions.hints.get(name, guess)

@@ -2,21 +2,17 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import cache
-from importlib.resources import files
-from string import Template
 
 from wgrt.errors import DeviceError, OutOfMemory
 from wgrt.ir import dtypes, guards
 from wgrt.ir import symbolic as sym
 from wgrt.ir.graph import Input, Node
 from wgrt.ir.symbolic import Dim
-from wgrt.wgsl import types
 from wgrt.wgsl.buffers import Buffer
 from wgrt.wgsl.capabilities import Capabilities
+from wgrt.wgsl.library import helpers_of
 
 MAX_GROUPS = 65535  # in one dimension of a dispatch
 FOLD = 4096  # workgroups in each row of a dispatch that is larger than that
@@ -104,7 +100,7 @@ class Shader:
             arrays, accessors = arrays + declared, accessors + functions
             bindings += [Binding(tensor, writable, page) for page in range(buffer.pages)]
         code = "\n\n".join(part.strip() for part in (accessors, *self.functions, declarations, main) if part.strip())
-        code = "\n\n".join([*_helpers(code), code])
+        code = "\n\n".join([*helpers_of(code), code])
         if "&status" in code:
             bindings.append(Binding(STATUS, writable=True))
             arrays += f"@group(0) @binding({len(bindings)}) var<storage, read_write> status: atomic<u32>;\n"
@@ -133,35 +129,6 @@ class Shader:
             padding = f"@size({4 * (following - slot)}) " if following - slot > 1 else ""
             lines.append(f"{padding}n{slot}: u32,  // {self._sizes[slot]!r:.80}" if slot else f"{padding}zero: u32,")
         return "\n".join([*lines, "}", "@group(0) @binding(0) var<uniform> sizes: Sizes;"])
-
-
-@cache
-def _library() -> dict[str, str]:
-    """The helpers of library.wgsl by name, in each width."""
-    helpers = {}
-    for chunk in files(__package__).joinpath("library.wgsl").read_text("utf-8").split("\n\n"):
-        for lanes in (4, 2, 1):
-            kinds = {"F": dtypes.F32, "I": dtypes.I32, "U": dtypes.U32, "B": dtypes.BOOL}
-            names = {key: types.name(dtype, lanes) for key, dtype in kinds.items()}
-            text = Template(chunk).substitute(names, N=lanes if lanes > 1 else "").strip()
-            if found := re.search(r"^(?:fn|struct) (\w+)", text, re.MULTILINE):
-                helpers[found[1]] = text
-    return helpers
-
-
-def _called(code: str) -> set[str]:
-    """The names before parentheses. Backwards, a match starts with a fixed character and is found ten times as fast."""
-    return {name[::-1] for name in re.findall(r"\((\w+)", code[::-1])}
-
-
-def _helpers(code: str) -> list[str]:
-    library, needed, pending = _library(), {}, [code]
-    while pending:
-        for word in sorted(_called(pending.pop()) & library.keys()):
-            if word not in needed:
-                needed[word] = library[word]
-                pending.append(library[word])
-    return list(needed.values())[::-1]
 
 
 def _indent(code: str) -> str:
