@@ -1,4 +1,4 @@
-"""Arithmetic, comparison, logic, casts and elementary functions."""
+"""Arithmetic, comparison, logic and elementary functions."""
 
 from __future__ import annotations
 
@@ -22,9 +22,9 @@ def _direct(name: str, operation: str, arity: int, kinds: str) -> None:
 
 for _name in ("Add", "Sub", "Mul", "Div", "Less"):
     _direct(_name, _name.lower(), 2, "fiu")
-for _name in ("Sqrt", "Exp", "Log", "Sin", "Cos", "Atan", "Tanh", "Erf", "Floor", "Ceil", "Round", "IsNaN"):
+for _name in ("Sqrt", "Exp", "Expm1", "Log", "Log1p", "Sin", "Cos", "Atan", "Tanh", "Erf"):
     _direct(_name, _name.lower(), 1, "f")
-for _name in ("Expm1", "Log1p"):
+for _name in ("Floor", "Ceil", "Round", "IsNaN"):
     _direct(_name, _name.lower(), 1, "f")
 for _name in ("And", "Or", "Xor", "Not"):
     _direct(_name, _name.lower(), 1 if _name == "Not" else 2, "b")

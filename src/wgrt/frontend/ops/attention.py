@@ -1,5 +1,6 @@
-"""Attention and rotary embeddings. Each attention is a product, elementwise steps, a softmax and a product, which
-`passes.attention` makes one kernel. Tensors are `[batch, heads, sequence, head]` unless they are said not to be.
+"""Attention, as a product, elementwise steps, a softmax and a product, which `passes.attention` makes one kernel.
+
+Tensors are `[batch, heads, sequence, head]` unless they are said not to be.
 """
 
 from __future__ import annotations
@@ -13,7 +14,7 @@ from wgrt.frontend.ops.linear import transposed
 from wgrt.frontend.registry import one_of, op, require
 from wgrt.frontend.tensors import dtype_of
 from wgrt.frontend.value import Operand, Value, concat, iota, matmul, where, with_dim
-from wgrt.ir import dtypes, guards
+from wgrt.ir import dtypes
 from wgrt.ir import symbolic as sym
 from wgrt.ir.guards import ShapeError, pin, show
 from wgrt.ir.symbolic import Dim
@@ -45,6 +46,10 @@ def _shared(x: Value, heads: Dim) -> Value:
 def scores_of(query: Value, key: Value, scale: float | None) -> Value:
     factor = 1 / math.sqrt(pin(query.shape[-1]) or 1) if scale is None else scale
     return matmul(query, transposed(_shared(key, query.shape[1]))) * factor
+
+
+def capped(scores: Value, softcap: float) -> Value:
+    return (scores / softcap).tanh() * softcap if softcap else scores
 
 
 def weighted(weights: Value, value: Value) -> Value:
@@ -94,7 +99,7 @@ def attention(
     require((past_key is None) == (past_value is None), "past_key and past_value must be given together")
     key, value = after(past_key, split_heads(key, kv_num_heads)), after(past_value, split_heads(value, kv_num_heads))
     raw = scores_of(split_heads(query, q_num_heads), key, scale)
-    scores = capped = (raw / softcap).tanh() * softcap if softcap else raw
+    scores = bounded = capped(raw, softcap)
     allowed: list[Value] = []
     offset: Operand = 0 if past_key is None else past_key.shape[2]
     if lengths is not None:
@@ -114,7 +119,7 @@ def attention(
     if mask is not None or lengths is not None or left_window_size >= 0:  # a query may be left with no key
         weights = where(weights.isnan(), 0, weights)
     y = weighted(weights, value).convert(query.dtype)
-    return [join_heads(y) if query.rank == 3 else y, key, value, (raw, capped, scores, weights)[qk_matmul_output_mode]]
+    return [join_heads(y) if query.rank == 3 else y, key, value, (raw, bounded, scores, weights)[qk_matmul_output_mode]]
 
 
 @op("FlexAttention", domain="ai.onnx.preview")
@@ -133,36 +138,3 @@ def flex_attention(
     scores = scores.convert(dtype_of(softmax_precision)) if softmax_precision else scores.wide()
     weights = softmax(scores if score_mod is None else score_mod(scores)[0])
     return weighted(weights if prob_mod is None else prob_mod(weights)[0], value)
-
-
-def rotate(x: Value, cos: Value, sin: Value, interleaved: int) -> Value:
-    """Turn the first pairs of each head, as many as there are angles. `cos` and `sin` are `[batch, sequence, pair]`."""
-    *lead, head = x.shape
-    half, side = cos.shape[-1], -1 if interleaved else -2
-    if cos.rank != 3 or not guards.decide(head - 2 * half):
-        raise ShapeError(f"angles of shape {show(*cos.shape)} do not fit heads of shape {show(*x.shape)}")
-    pairs = x.narrow(-1, 0, 2 * half).reshape(*lead, *((half, 2) if interleaved else (2, half)))
-    cos, sin = (table.unsqueeze(1, side).expand(*pairs.shape) for table in (cos, sin))
-    partners = pairs.narrow(side, 1, 2, -1) * sin
-    turned = pairs * cos + where(iota(pairs.shape, side).equal(0), -partners, partners)
-    return concat([turned.reshape(*lead, 2 * half), x.narrow(-1, 2 * half, guards.extent(head - 2 * half))], -1)
-
-
-@op("RotaryEmbedding", since=23)
-def rotary_embedding(
-    x: Value,
-    cos: Value,
-    sin: Value,
-    places: Value | None = None,
-    *,
-    interleaved: int = 0,
-    num_heads: Dim | None = None,
-    rotary_embedding_dim: int = 0,
-) -> Value:
-    require(rotary_embedding_dim >= 0 and rotary_embedding_dim % 2 == 0, "rotary_embedding_dim must be even")
-    heads = split_heads(x, num_heads)
-    if places is not None:
-        cos, sin = (table.take(0, places.checked_index(table.shape[0])) for table in (cos, sin))
-    half = guards.extent((rotary_embedding_dim or heads.shape[-1]) // 2)
-    y = rotate(heads, cos.expand(*cos.shape[:-1], half), sin, interleaved)
-    return join_heads(y) if x.rank == 3 else y

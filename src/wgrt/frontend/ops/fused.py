@@ -164,9 +164,8 @@ def skip_group_norm(
     if skip is not None and skip.rank == 2:  # one value for each image and channel
         skip = skip.unsqueeze(*range(2, x.rank)).move(1, channels)
     total = plus(x, None if bias is None else bias.along(channels, x.rank), skip)
-    y = group_norm(total.move(channels, 1), scale, shift, num_groups=groups, epsilon=epsilon, opset=21).move(
-        1, channels
-    )
+    y = group_norm(total.move(channels, 1), scale, shift, num_groups=groups, epsilon=epsilon, opset=21)
+    y = y.move(1, channels)
     return [quick_gelu(y, alpha=1) if activation else y, total]
 
 

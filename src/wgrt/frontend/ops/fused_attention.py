@@ -6,22 +6,12 @@ from typing import Any
 
 from wgrt import errors
 from wgrt.frontend.ops.activation import softmax
-from wgrt.frontend.ops.attention import (
-    after,
-    distances,
-    join_heads,
-    key_places,
-    only,
-    rotary_embedding,
-    scores_of,
-    split_heads,
-    weighted,
-)
+from wgrt.frontend.ops.attention import after, distances, join_heads, key_places, only, scores_of, split_heads, weighted
 from wgrt.frontend.ops.fused import plus
 from wgrt.frontend.ops.qlinear import matmul_integer_to_float
 from wgrt.frontend.ops.window import per_axis
 from wgrt.frontend.registry import MICROSOFT, attributes_of, op, require
-from wgrt.frontend.value import Value, iota, matmul, stack, where
+from wgrt.frontend.value import Value, matmul, stack, where
 from wgrt.ir import dtypes, guards
 
 
@@ -141,25 +131,3 @@ def multi_head_attention(
         parts = bias.split(0, [x.shape[2] if x.rank == 3 else x.shape[1] * x.shape[3] for x in inputs])
         inputs = [x + part if x.rank == 3 else x for x, part in zip(inputs, parts)]
     return _attend(inputs, mask, attention_bias, [past_key, past_value], **attributes)
-
-
-@op("RotaryEmbedding", domain=MICROSOFT)
-def rotary_embedding_at(
-    x: Value,
-    places: Value,
-    cos: Value,
-    sin: Value,
-    *,
-    interleaved: int = 0,
-    is_packed_batching: int = 0,
-    num_heads: int = 0,
-    rotary_embedding_dim: int = 0,
-    scale: float = 1.0,
-) -> Value:
-    require(x.rank in (3, 4) and cos.rank == 2, "the input needs rank 3 or 4, and the tables rank 2")
-    if places.rank < 2:  # that of the first token
-        places = places.reshape() + iota((1, x.shape[-2]), 1, places.dtype)
-    heads = num_heads or guards.extent(x.shape[-1] // (2 * cos.shape[1]))
-    return rotary_embedding(
-        x, cos, sin, places, interleaved=interleaved, num_heads=heads, rotary_embedding_dim=rotary_embedding_dim
-    )

@@ -7,6 +7,12 @@ from wgrt.frontend.registry import op, require
 from wgrt.frontend.value import Value, iota, where
 from wgrt.ir import dtypes, fold, guards
 from wgrt.ir.guards import ShapeError, show
+from wgrt.ir.symbolic import Dim
+
+
+def checked_position(x: Value, extent: Dim) -> Value:
+    """Like `Value.checked_index`, for numbers that may not count from the end."""
+    return where(x < 0, extent, x).checked_index(extent)
 
 
 @op("Gather")

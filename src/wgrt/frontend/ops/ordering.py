@@ -1,18 +1,13 @@
-"""Operators that stand on scanning and sorting."""
+"""Scanning, sorting and selecting by a mask, and the operators that are little more than those."""
 
 from __future__ import annotations
 
-import math
-
 from wgrt.frontend import fetch
-from wgrt.frontend.ops.random import uniform
 from wgrt.frontend.registry import one_of, op, require
-from wgrt.frontend.tensors import dtype_of
-from wgrt.frontend.value import Value, concat, constant, full, iota, stack, where, with_dim
+from wgrt.frontend.value import Value, constant, full, iota, with_dim
 from wgrt.ir import dtypes, fold, graph, guards, scan, scatter, sort
 from wgrt.ir import symbolic as sym
 from wgrt.ir.guards import ShapeError, show
-from wgrt.ir.suppress import Suppress
 from wgrt.ir.symbolic import Dim
 
 
@@ -130,62 +125,10 @@ def unique(x: Value, *, axis: int | None = None, sorted: int = 1) -> list[Value]
         return [x, *[full((0,), 0, dtypes.I64)] * 3]
     order, differs = _runs(_row_keys(x.move(axis, 0).reshape(length, sym.product(with_dim(x.shape, axis, 1)))))
     starts = selected(differs)
-    first, inverse, counts = order.take(0, starts), _ranks(order, differs), starts.pad(0, -1, 1, _int(length)) - starts
+    ends = starts.pad(0, -1, 1, Value(fold.sizes(length, dtypes.I32)))
+    first, inverse, counts = order.take(0, starts), _ranks(order, differs), ends - starts
     if not sorted:
         seen = argsort(first, below=length)
-        first, inverse, counts = (
-            first.take(0, seen),
-            first_place(seen, seen.size).take(0, inverse),
-            counts.take(0, seen),
-        )
+        first, counts = first.take(0, seen), counts.take(0, seen)
+        inverse = first_place(seen, seen.size).take(0, inverse)
     return [x.take(axis, first), *(result.cast(dtypes.I64) for result in (first, inverse, counts))]
-
-
-def _int(x: Dim) -> Value:
-    return Value(fold.sizes(x, dtypes.I32))
-
-
-@op("NonMaxSuppression")
-def non_max_suppression(
-    boxes: Value,
-    scores: Value,
-    most_per_class: Value | None = None,
-    iou_threshold: Value | None = None,
-    score_threshold: Value | None = None,
-    *,
-    center_point_box: int = 0,
-) -> Value:
-    one_of("center_point_box", center_point_box, (0, 1))
-    require(boxes.rank == scores.rank == 3, "the boxes and the scores must have three dimensions")
-    batches, classes, length = scores.shape
-    if not all(map(guards.same, boxes.shape, (batches, length, 4))):
-        raise ShapeError(f"boxes of shape {show(*boxes.shape)} do not fit scores of shape {show(*scores.shape)}")
-    most = 0 if most_per_class is None else fetch.scalar(fetch.dims(most_per_class), "max_output_boxes_per_class")
-    limit = guards.extent(sym.minimum(most, length))
-    if batches * classes * limit == 0:
-        return full((0, 3), 0, dtypes.I64)
-    a, b = boxes.expand(batches, length, 4).chunks(2, 2)
-    corners = concat([a - b / 2, a + b / 2] if center_point_box else [a.minimum(b), a.maximum(b)], 2)
-    passing = ~scores.isnan() if score_threshold is None else scores > score_threshold.reshape()
-    order = argsort(where(passing, scores, -math.inf), descending=True)
-    threshold = constant(0, dtypes.F32) if iou_threshold is None else iou_threshold.reshape()
-    args = corners, order, passing.cast(dtypes.I32).sum(2, False), threshold, _int(limit)
-    kept = Value(fold.finish(Suppress((batches, classes, limit), dtypes.I32, tuple(arg.node for arg in args))))
-    offsets = selected(kept >= 0)
-    rows = offsets / limit
-    return stack([rows / classes, rows.rem(classes), kept.reshape(kept.size).take(0, offsets)], 1).cast(dtypes.I64)
-
-
-@op("Multinomial")
-def multinomial(logits: Value, *, dtype: int = 6, sample_size: int = 1, seed: float | None = None) -> Value:
-    one_of("dtype", dtype_of(dtype).name, ("int32", "int64"))
-    require(logits.rank == 2 and sample_size > 0, "the input must be a matrix, and sample_size must be positive")
-    if logits.shape[1] == 0:
-        raise ShapeError("there are no classes to draw from")
-    weights = (logits.convert(dtypes.working(logits.dtype)) - logits.max(1)).exp()
-    ends = running("add", weights, 1)
-    total = ends.at(1, ends.shape[1] - 1).unsqueeze(1, 2)
-    drawn = uniform((logits.shape[0], sample_size, 1), seed).convert(ends.dtype) * total
-    # The last class that starts at or before the draw. Rounding can then never pick a class that has no weight.
-    reached = (ends.pad(1, 1, -1).unsqueeze(1) <= drawn) & (weights > 0).unsqueeze(1)
-    return where(reached, iota(reached.shape, 2), 0).max(2, False).cast(dtype_of(dtype))

@@ -22,9 +22,8 @@ def _codes(field: Value, bits: int, run: int) -> Value:
     """Each `run` bytes give their lowest `bits` bits, then the next ones, and so on."""
     blocks, length = field.shape
     shifts = (iota((8 // bits,), 0) * bits).unsqueeze(1)
-    return ((field.reshape(blocks, length // run, 1, run) >> shifts) & (2**bits - 1)).reshape(
-        blocks, length * 8 // bits
-    )
+    codes = (field.reshape(blocks, length // run, 1, run) >> shifts) & (2**bits - 1)
+    return codes.reshape(blocks, length * 8 // bits)
 
 
 def _signed(field: Value) -> Value:
@@ -65,6 +64,19 @@ def _q3_k(high: Value, low: Value, scale_low: Value, scale_high: Value, d: Value
     return _scaled(d, (_codes(low, 2, 32) | (_codes(high, 1, 32) << 2)) - 4, scales - 32)
 
 
+def _q5_k(d: Value, m: Value, scales: Value, high: Value, low: Value) -> Value:
+    return _six_bit_scales(d, m, scales, _codes(low, 4, 32) | (_codes(high, 1, 32) << 4))
+
+
+def _q6_k(low: Value, high: Value, scales: Value, d: Value) -> Value:
+    return _scaled(d, (_codes(low, 4, 64) | (_codes(high, 2, 32) << 4)) - 32, _signed(scales))
+
+
+def _iq4_xs(d: Value, scale_high: Value, scale_low: Value, q: Value) -> Value:
+    scales = _codes(scale_low, 4, 1) | (_codes(scale_high, 2, 1) << 4)
+    return _scaled(d, _looked_up(_NON_LINEAR, q), scales - 32)
+
+
 def _mxfp4(exponent: Value, q: Value) -> Value:
     half_scale = where(exponent < 2, 0x200000 + exponent * 0x200000, (exponent - 1) << 23).bitcast(dtypes.F32)
     return half_scale * _looked_up(_E2M1_DOUBLED, q).real()
@@ -81,25 +93,11 @@ FORMATS: dict[str, tuple[int, tuple[int, ...], Callable[..., Value]]] = {
     "q2_k": (256, (16, 64, 2, 2), lambda s, q, d, m: _less_minimums(d, s & 15, m, s >> 4, _codes(q, 2, 32))),
     "q3_k": (256, (32, 64, 8, 4, 2), _q3_k),
     "q4_k": (256, (2, 2, 12, 128), lambda d, m, s, q: _six_bit_scales(d, m, s, _codes(q, 4, 32))),
-    "q5_k": (
-        256,
-        (2, 2, 12, 32, 128),
-        lambda d, m, s, high, q: _six_bit_scales(d, m, s, _codes(q, 4, 32) | (_codes(high, 1, 32) << 4)),
-    ),
-    "q6_k": (
-        256,
-        (128, 64, 16, 2),
-        lambda q, high, s, d: _scaled(d, (_codes(q, 4, 64) | (_codes(high, 2, 32) << 4)) - 32, _signed(s)),
-    ),
+    "q5_k": (256, (2, 2, 12, 32, 128), _q5_k),
+    "q6_k": (256, (128, 64, 16, 2), _q6_k),
     "q8_k": (256, (4, 256, 32), lambda d, q, _: _scaled(d, _signed(q))),
     "iq4_nl": (32, (2, 16), lambda d, q: _scaled(d, _looked_up(_NON_LINEAR, q))),
-    "iq4_xs": (
-        256,
-        (2, 2, 4, 128),
-        lambda d, high, s, q: _scaled(
-            d, _looked_up(_NON_LINEAR, q), (_codes(s, 4, 1) | (_codes(high, 2, 1) << 4)) - 32
-        ),
-    ),
+    "iq4_xs": (256, (2, 2, 4, 128), _iq4_xs),
     "tq2_0": (256, (64, 2), lambda q, d: _scaled(d, _codes(q, 2, 32) - 1)),
     "mxfp4": (32, (1, 16), _mxfp4),
 }

@@ -10,11 +10,13 @@ import math
 import numpy as np
 
 from wgrt.frontend import fetch
+from wgrt.frontend.ops.ordering import running
 from wgrt.frontend.ops.shape import as_shape
-from wgrt.frontend.registry import op, require
+from wgrt.frontend.registry import one_of, op, require
 from wgrt.frontend.tensors import dtype_of
-from wgrt.frontend.value import Value, constant, full, positions, where
+from wgrt.frontend.value import Value, constant, full, iota, positions, where
 from wgrt.ir import dtypes, fold, graph
+from wgrt.ir.guards import ShapeError
 from wgrt.ir.symbolic import Shape
 
 
@@ -89,3 +91,18 @@ def dropout(
     chance = where(training.reshape(), ratio if rate is None else rate.reshape().cast(dtypes.F32), 0)
     kept = uniform(x.shape, seed) >= chance
     return [where(kept, x / (1 - chance).convert(dtypes.working(x.dtype)), 0), kept]
+
+
+@op("Multinomial")
+def multinomial(logits: Value, *, dtype: int = 6, sample_size: int = 1, seed: float | None = None) -> Value:
+    one_of("dtype", dtype_of(dtype).name, ("int32", "int64"))
+    require(logits.rank == 2 and sample_size > 0, "the input must be a matrix, and sample_size must be positive")
+    if logits.shape[1] == 0:
+        raise ShapeError("there are no classes to draw from")
+    weights = (logits.wide() - logits.max(1)).exp()
+    ends = running("add", weights, 1)
+    total = ends.at(1, ends.shape[1] - 1).unsqueeze(1, 2)
+    drawn = uniform((logits.shape[0], sample_size, 1), seed).convert(ends.dtype) * total
+    # The last class that starts at or before the draw. Rounding can then never pick a class that has no weight.
+    reached = (ends.pad(1, 1, -1).unsqueeze(1) <= drawn) & (weights > 0).unsqueeze(1)
+    return where(reached, iota(reached.shape, 2), 0).max(2, False).cast(dtype_of(dtype))

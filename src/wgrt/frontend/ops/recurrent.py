@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import Any
 
 from wgrt.frontend.ops import activation
-from wgrt.frontend.ops.scatter import checked_position
-from wgrt.frontend.registry import one_of, op, require
+from wgrt.frontend.ops.indexing import checked_position
+from wgrt.frontend.registry import MICROSOFT, attributes_of, one_of, op, require
 from wgrt.frontend.value import Value, full, matmul, where
 from wgrt.ir import dtypes, fold, guards
 from wgrt.ir.guards import ShapeError, show
@@ -50,26 +50,21 @@ def _phase(source: int, gates: range, *states: Value) -> Phase:
 
 @dataclass
 class _Layer:
-    """What the three operators share: their first inputs, and the attributes from `hidden_size` on."""
+    """What the three operators share: their first inputs, and their attributes."""
 
     gates: int
     x: Value
     w: Value
     r: Value
     lengths: Value | None
+    _: KW_ONLY
     hidden_size: int | None = None
     direction: str = "forward"
     layout: int = 0
     clip: float | None = None
-    activations: Sequence[str] = ()
-    activation_alpha: Sequence[float] = ()
-    activation_beta: Sequence[float] = ()
-
-    @classmethod
-    def of(cls, gates: int, x: Value, w: Value, r: Value, lengths: Value | None, attributes: dict[str, Any]) -> _Layer:
-        for name in attributes:
-            one_of("an attribute", name, [field.name for field in fields(cls)[5:]])
-        return cls(gates, x, w, r, lengths, **attributes)
+    activations: list[str] | None = None
+    activation_alpha: list[float] | None = None
+    activation_beta: list[float] | None = None
 
     def __post_init__(self) -> None:
         one_of("direction", self.direction, _BACKWARDS)
@@ -94,13 +89,13 @@ class _Layer:
     def vectors(self, name: str, value: Value | None, count: int) -> Value:
         """An input that holds `count` numbers for each unit, as `[directions, count, units]`."""
         joined = self._shaped(name, value, self.directions, count * self.units)
-        return joined.convert(dtypes.working(joined.dtype)).reshape(self.directions, count, self.units)
+        return joined.wide().reshape(self.directions, count, self.units)
 
     def functions(self, *defaults: str) -> list[Function]:
         """The activations of the cell. Each takes the next alpha and beta, if it has any."""
         names, count = self.activations or defaults * self.directions, len(defaults)
         require(len(names) in (count * self.directions, 2 * count), f"it needs {count} activations for each direction")
-        given = {"alpha": list(self.activation_alpha), "beta": list(self.activation_beta)}
+        given = {"alpha": list(self.activation_alpha or ()), "beta": list(self.activation_beta or ())}
         functions: list[Function] = []
         for name in names[: count * self.directions]:
             one_of("an activation", name.lower(), _ACTIVATIONS)
@@ -120,7 +115,7 @@ class _Layer:
         return a if a.node is b.node else where(self.variable("direction") > 0, b, a)
 
     def clipped(self, x: Value) -> Value:
-        return x if self.clip is None else x.maximum(-self.clip).minimum(self.clip)
+        return x if self.clip is None else x.clamp(-self.clip, self.clip)
 
     def run(
         self, phases: Sequence[Phase], bias: Value, initial: dict[str, Value | None], parameters: Value | None = None
@@ -151,6 +146,7 @@ class _Layer:
 
 
 @op("RNN")
+@attributes_of(_Layer)
 def rnn(
     x: Value,
     w: Value,
@@ -160,13 +156,14 @@ def rnn(
     initial_h: Value | None = None,
     **attributes: Any,
 ) -> list[Value]:
-    layer = _Layer.of(1, x, w, r, lengths, attributes)
+    layer = _Layer(1, x, w, r, lengths, **attributes)
     (f,), total = layer.functions("Tanh"), layer.total(0)
     input_bias, state_bias = layer.vectors("B", b, 2).chunks(1, 2)
     return layer.run([_phase(0, range(1), f(layer.clipped(total)))], input_bias + state_bias, {"initial_h": initial_h})
 
 
 @op("GRU")
+@attributes_of(_Layer)
 def gru(
     x: Value,
     w: Value,
@@ -178,7 +175,7 @@ def gru(
     linear_before_reset: int = 0,
     **attributes: Any,
 ) -> list[Value]:
-    layer = _Layer.of(3, x, w, r, lengths, attributes)
+    layer = _Layer(3, x, w, r, lengths, **attributes)
     f, g = layer.functions("Sigmoid", "Tanh")
     input_bias, state_bias = layer.vectors("B", b, 6).chunks(1, 2)
     h, gated_h, held_update = (layer.variable("state", number) for number in range(3))
@@ -198,6 +195,7 @@ def gru(
 
 
 @op("LSTM")
+@attributes_of(_Layer)
 def lstm(
     x: Value,
     w: Value,
@@ -211,7 +209,7 @@ def lstm(
     input_forget: int = 0,
     **attributes: Any,
 ) -> list[Value]:
-    layer = _Layer.of(4, x, w, r, lengths, attributes)
+    layer = _Layer(4, x, w, r, lengths, **attributes)
     f, g, squash = layer.functions("Sigmoid", "Tanh", "Tanh")
     input_bias, state_bias = layer.vectors("B", b, 8).chunks(1, 2)
     old = layer.variable("state", 1)
@@ -222,14 +220,13 @@ def lstm(
 
     admit = gate(0, old)
     new = (1 - admit if input_forget else gate(2, old)) * old + admit * g(layer.clipped(layer.total(3)))
-    phase, initial = (
-        _phase(0, range(4), gate(1, new) * squash(new), new),
-        {"initial_h": initial_h, "initial_c": initial_c},
-    )
+    phase = _phase(0, range(4), gate(1, new) * squash(new), new)
+    initial = {"initial_h": initial_h, "initial_c": initial_c}
     return layer.run([phase], input_bias + state_bias, initial, layer.vectors("P", peepholes, 3))
 
 
-@op("DynamicQuantizeLSTM", domain="com.microsoft")
+@op("DynamicQuantizeLSTM", domain=MICROSOFT)
+@attributes_of(lstm)
 def dynamic_quantize_lstm(
     x: Value,
     w: Value,

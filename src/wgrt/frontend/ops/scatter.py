@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from wgrt.frontend import fetch
-from wgrt.frontend.ops.indexing import element_coordinates
+from wgrt.frontend.ops.indexing import checked_position, element_coordinates
 from wgrt.frontend.ops.ordering import argsort, first_place
 from wgrt.frontend.ops.shape import as_shape
 from wgrt.frontend.ops.window import per_axis
@@ -15,12 +15,7 @@ from wgrt.ir import dtypes, fold, guards, views
 from wgrt.ir import symbolic as sym
 from wgrt.ir.guards import ShapeError, show
 from wgrt.ir.scatter import Accumulate
-from wgrt.ir.symbolic import Dim, Shape
-
-
-def checked_position(x: Value, extent: Dim) -> Value:
-    """Like `Value.checked_index`, for numbers that may not count from the end."""
-    return where(x < 0, extent, x).checked_index(extent)
+from wgrt.ir.symbolic import Shape
 
 
 def _replaced(data: Value, targets: Value, updates: Value) -> Value:
@@ -117,7 +112,7 @@ def tensor_scatter(
             step = (step + room - start.rem(room).checked_index(room)).rem(room)
         else:
             step = step - checked_position(start, room - length + 1)
-    source = step.maximum(0).minimum(length - 1)
+    source = step.clamp(0, length - 1)
     written = update.gather([source if k == axis else iota(cache.shape, k) for k in range(cache.rank)])
     return where(source.equal(step), written, cache)
 
