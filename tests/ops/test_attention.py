@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-from helpers import kernels_run
-from ops.nodes import Fixed, compare, integers, normal, one_node, pick
+from helpers import assert_close, kernels_run
+from ops.nodes import Fixed, compare, integers, normal, one_node, pick, run
 
 import wgrt
 
@@ -98,3 +98,13 @@ def test_the_scores_are_never_stored(device, rng, op_type, dtype):
     names = kernels_run(wgrt.InferenceSession(data, providers=device), feeds)
     assert any("attention" in name for name in names), names
     assert not any("matmul" in name or "reduce" in name for name in names), names
+
+
+@pytest.mark.parametrize("kind", ["f4", "?"])
+def test_a_mask_of_one_column_broadcasts_until_opset_24_pads_it(device, rng, kind):
+    q, k, v = (normal(rng, BATCH, HEADS, LENGTH, HEAD) for _ in range(3))
+    mask = np.ones((LENGTH, 1), kind)
+    for symbolic in (False, True):
+        old, new = (run(device, "Attention", q, k, v, mask, opset=n, symbolic=symbolic)[0] for n in (23, 24))
+        assert_close(old, run(device, "Attention", q, k, v, opset=23)[0])
+        assert_close(new, np.broadcast_to(v[:, :, :1], v.shape))

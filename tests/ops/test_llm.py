@@ -180,3 +180,9 @@ def test_lengths_that_do_not_fit_the_cache(place, value, message, rng, device):
     inputs[place] = value
     with pytest.raises(wgrt.errors.InvalidArgument, match=message):
         run(device, GQA, *inputs, num_heads=4, kv_num_heads=2, outputs=3)
+
+
+def test_a_bias_that_is_too_short_for_the_keys(rng, device):
+    *inputs, bias = attention_inputs(rng, [4], 2, 4, bias=True)
+    with pytest.raises(wgrt.errors.InvalidArgument, match="is shorter than 6"):
+        run(device, GQA, *inputs, bias[..., :5], num_heads=4, kv_num_heads=2, outputs=3)

@@ -1,5 +1,7 @@
 """Elementwise functions, reductions, norms, products and transforms."""
 
+import math
+
 import numpy as np
 import pytest
 from helpers import assert_close, model
@@ -176,3 +178,33 @@ def test_the_phase_of_a_steady_frame_is_a_number_and_silence_stays_zero(device):
     assert np.isfinite(np.arctan(steady[..., 1] / steady[..., 0])).all()
     assert (steady[:, 0, 1] > 0).all()
     assert not silent.any()
+
+
+def test_integers_to_the_power_of_floats_are_exact(both_drivers):
+    x, exponents = np.int64([10, 11, 5, -3, 2, 7, 10]), np.float32([12, 7, 3, 5, 40, -1, 1.5])
+    assert run(both_drivers, "Pow", x, exponents)[0].tolist() == [10**12, 11**7, 125, -243, 2**40, 0, 31]
+    compare(both_drivers, "Pow", x, exponents.astype("f8"))
+
+
+@pytest.mark.parametrize("dtype", ["i4", "i8"])
+def test_the_square_root_of_an_integer_is_exact(both_drivers, rng, dtype):
+    most = np.iinfo(dtype).max
+    roots = np.concatenate([np.arange(1, 50), rng.integers(1, math.isqrt(most), 200), [math.isqrt(most)]])
+    x = np.concatenate([roots**2, roots**2 - 1, [most]]).astype(dtype)
+    assert run(both_drivers, "Pow", x, Fixed(np.float32(0.5)))[0].tolist() == list(map(math.isqrt, x.tolist()))
+
+
+@pytest.mark.parametrize("name", ["Mean", "L2", "LogSum"])
+def test_a_sum_of_integers_may_be_larger_than_their_type(device, name):
+    compare(device, f"Reduce{name}", np.int32([[2**30] * 3, [50_000, 50_000, 1], [3, 4, 0]]), Fixed([1]))
+
+
+@pytest.mark.parametrize("dtype", ["f2", "f4", "f8"])
+def test_clip_without_a_bound_stops_at_the_largest_number(device, dtype):
+    x, largest = np.array([1, np.inf, -np.inf], dtype), np.finfo(dtype).max
+    assert run(device, "Clip", x, np.zeros((), dtype))[0].tolist() == [1, largest, 0]
+    assert run(device, "Clip", x, None, np.zeros((), dtype))[0].tolist() == [0, 0, -largest]
+
+
+def test_hardmax_of_an_empty_axis(device):
+    compare(device, "Hardmax", np.zeros((2, 0), "f4"))

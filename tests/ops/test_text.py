@@ -6,6 +6,7 @@ from onnx import TensorProto
 from ops.nodes import compare, run
 
 import wgrt
+from wgrt.frontend import patterns
 
 WORDS = np.array(["The", "", " a  b c ", "a.b..c", "the", "Été"], object)
 
@@ -40,3 +41,16 @@ def test_casts(device):
 def test_n_grams_of_strings(device):
     pool = {"pool_strings": ["The", "the", "the", "Été"], "ngram_counts": [0, 2], "ngram_indexes": [0, 1, 2]}
     compare(device, "TfIdfVectorizer", WORDS, mode="TF", min_gram_length=1, max_gram_length=2, max_skip_count=0, **pool)
+
+
+@pytest.mark.parametrize("name", patterns._NAMED_CLASSES)
+def test_named_classes_of_characters(device, name):
+    characters = np.array([*map(chr, range(1, 128)), "é", "€"], object)
+    for pattern in (f"[[:{name}:]]", f"[[:^{name}:]]", f"[^[:{name}:]é]", f"[:{name}:]"):
+        compare(device, "RegexFullMatch", characters, pattern=pattern)
+
+
+def test_a_pattern_ignores_case_in_any_script(device):
+    compare(device, "RegexFullMatch", WORDS, pattern="(?i)éTÉ|THE")
+    with pytest.raises(wgrt.NotImplemented, match="outside ASCII"):
+        run(device, "RegexFullMatch", WORDS, pattern=r"(?i)é\w+")

@@ -100,3 +100,12 @@ def test_deform_conv(device, rng, number):
     x, w, taps = normal(rng, 2, 6, *spatial), normal(rng, 4, 6 // group, *kernel), offset_group * np.prod(kernel)
     rest = 2 * normal(rng, 2, 2 * taps, *result), normal(rng, 4), pick(rng, None, normal(rng, 2, taps, *result))
     compare(device, "DeformConv", x, Fixed(w), *rest, opset=22, group=group, offset_group=offset_group, **attributes)
+
+
+@pytest.mark.parametrize(("kernel", "dilation", "length"), [(4, 1, 8), (3, 2, 1), (1, 3, 2), (3, 1, 0)])
+@pytest.mark.parametrize("with_past", [False, True])
+def test_causal_conv(device, rng, kernel, dilation, length, with_past):
+    x, w, bias = normal(rng, 2, 3, length), normal(rng, 3, 1, kernel), normal(rng, 3)
+    past = normal(rng, 2, 3, (kernel - 1) * dilation) if with_past else None
+    options = {"dilation": dilation, "activation": pick(rng, "none", "silu"), "outputs": 2, "opset": 29}
+    compare(device, "CausalConvWithState", x, w, bias, past, truth=ReferenceEvaluator, **options)

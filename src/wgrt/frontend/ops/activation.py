@@ -104,6 +104,8 @@ def log_softmax(x: Value, *, axis: int = -1) -> Value:
 
 @op("Hardmax", since=13)
 def hardmax(x: Value, *, axis: int = -1) -> Value:
+    if x.shape[x.axis(axis)] == 0:
+        return x
     return iota(x.shape, x.axis(axis)).equal(arg_max(x, axis=axis).cast(dtypes.I32)).cast(x.dtype)
 
 

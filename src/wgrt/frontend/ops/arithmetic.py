@@ -10,6 +10,8 @@ from wgrt.frontend.registry import one_of, op, require
 from wgrt.frontend.value import Value, apply, full, where
 from wgrt.ir import build, dtypes, fold, graph
 
+_LARGEST = float(dtypes.info(dtypes.F32).max)
+
 
 def _direct(name: str, operation: str, arity: int, kinds: str) -> None:
     def lower(*operands: Value) -> Value:
@@ -91,15 +93,33 @@ def mod(a: Value, b: Value, *, fmod: int = 0) -> Value:
     return where(~rest.equal(0) & ((rest < 0) ^ (b < 0)), rest + b, rest)
 
 
+def square_root(x: Value) -> Value:
+    """That of an integer is rounded down. A step of Newton's makes it exact, which a float's is not."""
+    if dtypes.is_float(x.dtype):
+        return x.sqrt()
+    guess = x.real().sqrt().cast(x.dtype).maximum(1)
+    root = (guess + x / guess) / 2
+    return where(root > x / root.maximum(1), root - 1, root).maximum(0)
+
+
+def _integer_power(x: Value, exponent: Value) -> Value:
+    """A whole exponent is taken as an integer, since in floats 5 ** 3 may come out as 124.99999."""
+    whole = (exponent >= 0) & exponent.equal(exponent.floor())
+    exact = apply("pow", x, where(whole, exponent, 0).cast(x.dtype))
+    return where(whole, exact, apply("pow", x.cast(exponent.dtype), exponent).cast(x.dtype))
+
+
 @op("Pow", since=7)
 def power(x: Value, exponent: Value) -> Value:
     fixed = fold.uniform_value(exponent.node) if exponent.size == 1 and exponent.rank <= x.rank else None
     if fixed in (2, 3):
         return x * x if fixed == 2 else x * x * x
-    if fixed in (0.5, -0.5) and dtypes.is_float(x.dtype):
-        return x.sqrt() if fixed > 0 else 1 / x.sqrt()
+    if fixed == 0.5:
+        return square_root(x)
+    if fixed == -0.5 and dtypes.is_float(x.dtype):
+        return 1 / x.sqrt()
     if dtypes.is_float(exponent.dtype) and not dtypes.is_float(x.dtype):
-        return apply("pow", x.cast(dtypes.working(exponent.dtype)), exponent).convert(dtypes.F32).cast(x.dtype)
+        return _integer_power(x, exponent.wide())
     return apply("pow", x, exponent.convert(dtypes.working(x.dtype))).convert(x.dtype)
 
 
@@ -118,14 +138,21 @@ def is_inf(x: Value, *, detect_negative: int = 1, detect_positive: int = 1) -> V
 
 
 @op("Clip")
-def clip_by_attributes(x: Value, *, min: float = -math.inf, max: float = math.inf) -> Value:
+def clip_by_attributes(x: Value, *, min: float = -_LARGEST, max: float = _LARGEST) -> Value:
     return x.clamp(min, max)
 
 
 @op("Clip", since=11)
 def clip(x: Value, low: Value | None = None, high: Value | None = None) -> Value:
-    x = x if low is None else x.maximum(low.reshape())
-    return x if high is None else x.minimum(high.reshape())
+    x = _without_infinity(x, -1) if low is None else x.maximum(low.reshape())
+    return _without_infinity(x, 1) if high is None else x.minimum(high.reshape())
+
+
+def _without_infinity(x: Value, sign: int) -> Value:
+    """A bound that is left out is the type's largest number. A float16 that is still held wider keeps its range."""
+    if not dtypes.is_float(x.dtype):
+        return x
+    return where(x.equal(sign * math.inf), sign * float(dtypes.info(x.dtype).max), x)
 
 
 def _odd(x: Value, of_magnitude: Callable[[Value], Value]) -> Value:

@@ -93,6 +93,7 @@ def attention(
     scale: float | None = None,
     softcap: float = 0.0,
     softmax_precision: int = 1,
+    opset: int,
 ) -> list[Value]:
     one_of("qk_matmul_output_mode", qk_matmul_output_mode, range(4))
     require(min(left_window_size, right_window_size) >= -1, "a window size is below -1")
@@ -106,10 +107,14 @@ def attention(
         lengths = lengths.cast(dtypes.I32).along(0, 4)
         allowed.append(key_places(scores) < lengths)
         offset = lengths - scores.shape[2] if past_key is None else offset
-    if mask is not None and mask.dtype == dtypes.BOOL:
-        allowed.append(mask.fit(-1, key.shape[2], False))
-    elif mask is not None:
-        scores = scores + mask.convert(scores.dtype).fit(-1, key.shape[2], -math.inf).expand(*scores.shape)
+    if mask is not None:
+        mask, hidden = (mask, False) if mask.dtype == dtypes.BOOL else (mask.convert(scores.dtype), -math.inf)
+        if opset >= 24 and mask.rank:  # a short mask hides the last keys; before that, it could only broadcast
+            mask = mask.fit(-1, key.shape[2], hidden)
+        if mask.dtype == dtypes.BOOL:
+            allowed.append(mask)
+        else:
+            scores = scores + mask.expand(*scores.shape)
     if is_causal or right_window_size >= 0:
         allowed.append(distances(scores, offset) >= (0 if is_causal else -min(right_window_size, sym.MAX_SIZE)))
     if left_window_size >= 0:

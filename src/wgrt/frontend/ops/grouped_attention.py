@@ -94,7 +94,7 @@ def group_query_attention(
     key, value = _appended(past_key, key, start, length), _appended(past_value, value, start, length)
     keys = guards.extent(seen)
     scores = capped(scores_of(query, key.narrow(2, 0, keys), scale or None), softcap)
-    scores = scores if bias is None else scores + bias.fit(-1, keys).expand(*scores.shape)
+    scores = scores if bias is None else scores + bias.narrow(-1, 0, keys).expand(*scores.shape)
     behind = own_place - iota((keys,), 0)
     scores = only(scores, (behind >= 0) & (behind < local_window_size) if local_window_size > 0 else behind >= 0)
     return [join_heads(weighted(softmax(scores), value.narrow(2, 0, keys))), key, value]

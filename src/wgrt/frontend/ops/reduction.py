@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable
 
 from wgrt.frontend import fetch
+from wgrt.frontend.ops.arithmetic import square_root
 from wgrt.frontend.registry import op
 from wgrt.frontend.value import Value, iota, where
 from wgrt.ir import dtypes, guards
@@ -19,16 +20,25 @@ def _log_sum_exp(x: Value, axes: list[int]) -> Value:
     return (x.real() - top).exp().sum(axes).log() + top
 
 
+def _roomy(x: Value) -> Value:
+    """For a sum that may not fit an integer type, though what is made of it does."""
+    return x.cast(dtypes.I64) if dtypes.kind(x.dtype) in "iu" and dtypes.bits(x.dtype) < 64 else x
+
+
+def _sum_square(x: Value, axes: list[int]) -> Value:
+    return (x * x).sum(axes)
+
+
 _REDUCTIONS: dict[str, Callable[[Value, list[int]], Value]] = {
     "Sum": Value.sum,
     "Prod": Value.prod,
     "Max": Value.max,
     "Min": Value.min,
-    "Mean": Value.mean,
+    "Mean": lambda x, axes: _roomy(x).mean(axes),
     "L1": lambda x, axes: abs(x).sum(axes),
-    "L2": lambda x, axes: (x * x).sum(axes).real().sqrt(),
-    "SumSquare": lambda x, axes: (x * x).sum(axes),
-    "LogSum": lambda x, axes: x.sum(axes).real().log(),
+    "L2": lambda x, axes: square_root(_sum_square(_roomy(x), axes)),
+    "SumSquare": _sum_square,
+    "LogSum": lambda x, axes: _roomy(x).sum(axes).real().log(),
     "LogSumExp": _log_sum_exp,
 }
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
@@ -13,6 +12,7 @@ import numpy as np
 from wgrt import errors
 from wgrt.frontend import fetch
 from wgrt.frontend.ops.ordering import compress
+from wgrt.frontend.patterns import compile_re2
 from wgrt.frontend.registry import one_of, op, require
 from wgrt.frontend.value import Value, broadcast_shapes, concat, constant, full, iota
 from wgrt.ir import dtypes, fold, graph, guards, limits
@@ -58,10 +58,7 @@ def string_concat(a: Value, b: Value) -> Value:
 
 @op("RegexFullMatch")
 def regex_full_match(x: Value, *, pattern: str = "") -> Value:
-    try:
-        compiled = re.compile(pattern, re.ASCII)
-    except re.error as error:
-        raise errors.InvalidGraph(f"its pattern is not one that Python's `re` can read: {error}") from None
+    compiled = compile_re2(pattern)
     return _each(lambda text: compiled.fullmatch(text) is not None, dtypes.BOOL, x)
 
 
