@@ -6,7 +6,8 @@ from helpers import assert_close
 
 import wgrt
 from wgrt import compute
-from wgrt.kernels import radix, scan_chain
+from wgrt.kernels.scan import chain
+from wgrt.kernels.sort import radix
 from wgrt.wgsl import shader
 
 AFFINE = np.dtype([("scale", "u4"), ("shift", "u4")])
@@ -81,14 +82,14 @@ def chained(put, x, **options):
 @pytest.fixture
 def short_chains(monkeypatch):
     """Stretches of 1,024 elements, so a row of the board holds 261,120."""
-    monkeypatch.setattr(scan_chain, "SHORTEST", 1)
-    monkeypatch.setattr(scan_chain, "RUN", 1)
+    monkeypatch.setattr(chain, "SHORTEST", 1)
+    monkeypatch.setattr(chain, "RUN", 1)
 
 
 def test_a_long_scan_is_one_chain(put):
-    x = bits("u4", 1, scan_chain.SHORTEST + 1)
+    x = bits("u4", 1, chain.SHORTEST + 1)
     same(chained(put, x), x.cumsum(-1, "u4"))
-    x = bits("u4", 2, scan_chain.SHORTEST + 1)  # the second line does not start at a whole vector
+    x = bits("u4", 2, chain.SHORTEST + 1)  # the second line does not start at a whole vector
     same(compute.scan(put(x)), x.cumsum(-1, "u4"))
 
 
@@ -108,9 +109,9 @@ def test_a_chain_gives_the_same_bits_if_no_workgroup_before_it_has_run(put_once,
     x = np.random.default_rng(0).standard_normal((2, 270_000), "f4")
     in_order = chained(put_once, x)
     np.testing.assert_allclose(in_order, x.cumsum(-1, "f8"), atol=1e-3)
-    backwards = scan_chain.CHAIN.replace("let own = ticket", "let own = {{ size(stretches - 1) }} - ticket")
-    assert backwards != scan_chain.CHAIN
-    monkeypatch.setattr(scan_chain, "CHAIN", backwards)
+    backwards = chain.CHAIN.replace("let own = ticket", "let own = {{ size(stretches - 1) }} - ticket")
+    assert backwards != chain.CHAIN
+    monkeypatch.setattr(chain, "CHAIN", backwards)
     same(chained(put_once, x), in_order)
 
 

@@ -17,7 +17,7 @@ from wgrt.ir.scan import CodedScan
 from wgrt.ir.scatter import Histogram
 from wgrt.ir.sort import ArgSort, MergeOrder, Sort
 from wgrt.ir.symbolic import Dim
-from wgrt.kernels.sort_keys import U64
+from wgrt.kernels.sort.keys import U64
 
 LONG_ROW = 1 << 15  # from which a reduction is cut into pieces
 PIECES = 4096

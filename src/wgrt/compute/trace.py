@@ -23,7 +23,7 @@ from wgrt.ir.program import Program
 from wgrt.ir.symbolic import Dim, Shape
 from wgrt.kernels import select
 from wgrt.kernels.elements import scratch
-from wgrt.kernels.scatter import fill
+from wgrt.kernels.fill import fill
 from wgrt.passes.fuse import fuse
 from wgrt.passes.pipeline import optimise
 from wgrt.plan.data import Dispatch, Need, Stage, Tensor

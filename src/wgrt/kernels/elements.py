@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,27 +19,18 @@ from wgrt.wgsl.emitter import Emitter, Position
 from wgrt.wgsl.shader import Launch, Shader, Target
 
 THREADS = 256
+BUSY = 1024  # workgroups that fill a large GPU
 
-_ATOMIC = """
-#for operation in ["Load"] + operations | reject("eq", "Load") | sort
-#set swaps = operation == "CompareExchangeWeak"
-#set values = [] if operation == "Load" else ["old", "v"] if swaps else ["v"]
-#set result = "" if operation == "Store" else " -> vec2<%s>" % type if swaps else " -> " ~ type
-#set suffix = "_" ~ operation | lower if values else ""
-fn {{ name }}{{ suffix }}(i: u32{% for value in values %}, {{ value }}: {{ type }}{% endfor %}){{ result }} {
-#for array in arrays
-#set place = "&%s[i%s]" % (array, " %% %du" % page if loop.length > 1 else "")
-#set call = "atomic%s(%s)" % (operation, ([place] + values) | join(", "))
-#if swaps
-#set statement = "let r = %s; return vec2(r.old_value, %s(r.exchanged));" % (call, type)
-#else
-#set statement = "return %s;" % call if result else "%s; return;" % call
-#endif
-  {{ statement if loop.last else "if (i / %du == %du) { %s }" % (page, loop.index0, statement) }}
-#endfor
+# The rest of an atomic accessor's signature after its name, and its statement.
+_UPDATE = "_{verb}(i: u32, v: {type}) -> {type}", "return atomic{operation}({place}, v);"
+_ATOMICS = {
+    "Load": ("(i: u32) -> {type}", "return atomicLoad({place});"),
+    "Store": ("_store(i: u32, v: {type})", "atomicStore({place}, v); return;"),
+    "CompareExchangeWeak": (
+        "_{verb}(i: u32, old: {type}, v: {type}) -> vec2<{type}>",
+        "let r = atomicCompareExchangeWeak({place}, old, v); return vec2(r.old_value, {type}(r.exchanged));",
+    ),
 }
-#endfor
-"""
 
 
 def scratch(name: str, shape: Shape, dtype: np.dtype) -> Node:
@@ -53,13 +44,25 @@ class _AtomicBuffer(Buffer):
 
     def text(self, first_binding: int) -> tuple[str, str]:
         arrays = [f"{self.name}_data{page or ''}" for page in range(self.pages)]
-        kind, page = types.name(self.dtype), self.caps.binding_bytes // 4
+        kind = types.name(self.dtype)
         declarations = "".join(
             f"@group(0) @binding({binding}) var<storage, read_write> {array}: array<atomic<{kind}>>;\n"
             for binding, array in enumerate(arrays, first_binding)
         )
-        functions = render(_ATOMIC, name=self.name, arrays=arrays, page=page, type=kind, operations=self.operations)
-        return declarations, functions + "\n"
+        needed = ["Load", *sorted({*self.operations} - {"Load"})]
+        return declarations, "".join(self._function(operation, arrays) for operation in needed)
+
+    def _function(self, operation: str, arrays: Sequence[str]) -> str:
+        """It applies one of WGSL's atomic functions at the offset `i`, in the page that holds that."""
+        kind, page = types.name(self.dtype), self.caps.binding_bytes // 4
+        signature, statement = _ATOMICS.get(operation, _UPDATE)
+        lines = []
+        for number, array in enumerate(arrays):
+            place = f"&{array}[i % {page}u]" if self.pages > 1 else f"&{array}[i]"
+            line = statement.format(operation=operation, place=place, type=kind)
+            lines.append(line if array == arrays[-1] else f"if (i / {page}u == {number}u) {{ {line} }}")
+        head = self.name + signature.format(verb=operation.lower(), type=kind)
+        return "\n  ".join([f"fn {head} {{", *lines]) + "\n}\n"
 
 
 class ElementShader(Shader):

@@ -1,19 +1,17 @@
-"""The two halves of a scatter (find each slot's first update, combine its updates in their order), and histograms.
+"""The two halves of a scatter: find each slot's first update, and combine its updates in their order.
 
-The only atomic operations are minima and sums of integers, whose results do not depend on the order of the threads.
+The only atomic operation is a minimum of integers, whose result does not depend on the order of the threads.
 """
 
 from __future__ import annotations
 
 from wgrt.ir import symbolic as sym
-from wgrt.ir.graph import Node
 from wgrt.ir.kernel import Kernel
-from wgrt.ir.scatter import Accumulate, FirstPlace, Histogram
-from wgrt.ir.symbolic import Dim
+from wgrt.ir.scatter import Accumulate, FirstPlace
 from wgrt.kernels import registry, variants
 from wgrt.kernels.elements import THREADS, ElementShader
+from wgrt.kernels.fill import fill
 from wgrt.kernels.hooks import writes_vectors
-from wgrt.wgsl import types
 from wgrt.wgsl.shader import Launch, Target
 
 TILE = 4096  # slots in workgroup memory
@@ -32,11 +30,6 @@ for (var k = t; k < {{ size(count) }}; k += {{ threads }}u) {
 }
 workgroupBarrier();
 for (var slot = t; slot < own; slot += {{ threads }}u) { store(start + slot, atomicLoad(&first[slot])); }
-"""
-
-CLEAR = """
-let item = group * {{ threads }}u + t;
-if (item < {{ size(vectors) }}) { {{ store }} }
 """
 
 BY_TARGETS = """
@@ -62,59 +55,6 @@ for (; k < {{ size(count) }} && u32(target_of(k)) == row; k++) {
 }
 store(row, col, total);
 """
-
-# Few bins are counted in workgroup memory first, since many threads would contend for each.
-HISTOGRAM = """
-#if tile
-var<workgroup> own: array<atomic<u32>, {{ tile }}>;
-#endif
----
-let row = group / {{ size(parts) }};
-let begin = group % {{ size(parts) }} * {{ size(piece) }};
-let end = min(begin + {{ size(piece) }}, {{ size(length) }});
-let bins = {{ size(bins) }};
-#if tile
-for (var bin = t; bin < bins; bin += {{ threads }}u) { atomicStore(&own[bin], 0u); }
-workgroupBarrier();
-#endif
-for (var i = begin + t; i < end; i += {{ 4 * threads }}u) {
-#for k in range(0, 4 * threads, threads)
-  let bin{{ k }} = select(bins, bin_of(row, min(i + {{ k }}u, end - 1u)), i + {{ k }}u < end);
-#endfor
-#for k in range(0, 4 * threads, threads)
-  if (bin{{ k }} < bins) { {{ "atomicAdd(&own[bin%d]" % k if tile else "counts_add(row * bins + bin%d" % k }}, 1u); }
-#endfor
-}
-#if tile
-workgroupBarrier();
-for (var bin = t; bin < bins; bin += {{ threads }}u) { counts_add(row * bins + bin, atomicLoad(&own[bin])); }
-#endif
-"""
-
-
-def fill(tensor: Node, value: Dim, target: Target) -> Launch:
-    """Set every element of a tensor of 32-bit integers."""
-    shader, vectors = ElementShader(target, ()), sym.ceildiv(tensor.size, 4)
-    vector = f"{types.name(tensor.dtype, 4)}({types.name(tensor.dtype)}({shader.size(value)}))"
-    store = shader.buffer(tensor, True).write("item", vector, lanes=4)
-    return shader.launch("fill", CLEAR, sym.ceildiv(vectors, THREADS), vectors=vectors, store=store)
-
-
-@registry.template(Histogram)
-def histogram(kernel: Kernel, target: Target) -> list[Launch]:
-    (rows, length), bins = kernel.root.args[0].shape, kernel.root.shape[1]
-    piece = sym.maximum(sym.ceildiv(length, 1024 * THREADS) * THREADS, 2 * TILE)
-    parts = sym.maximum(sym.ceildiv(length, piece), 1)
-
-    def write(tile: int) -> list[Launch]:
-        shader = ElementShader(target, kernel.inputs)
-        shader.load("bin_of", kernel.root.args[0])
-        shader.atomic("counts", kernel.output, ["Add"])
-        holes = {"parts": parts, "piece": piece, "length": length, "bins": bins}
-        return [shader.launch("histogram", HISTOGRAM, rows * parts, THREADS, tile=tile, **holes)]
-
-    ladder = [(TILE - bins, lambda: write(bins if isinstance(bins, int) else TILE)), (0, lambda: write(0))]
-    return [fill(kernel.output, 0, target), *variants.first_that_holds(ladder)]
 
 
 @registry.template(FirstPlace)

@@ -15,9 +15,9 @@ from wgrt.ir.graph import Node
 from wgrt.ir.kernel import Kernel, group
 from wgrt.ir.scan import Scan
 from wgrt.ir.sort import ArgSort, Sort
-from wgrt.kernels import scan
 from wgrt.kernels.elements import THREADS, ElementShader, scratch
-from wgrt.kernels.sort_keys import U64, define_key, key_bits, key_type
+from wgrt.kernels.scan import lines
+from wgrt.kernels.sort.keys import U64, define_key, key_bits, key_type
 from wgrt.wgsl import types
 from wgrt.wgsl.shader import Launch, Target
 
@@ -27,19 +27,20 @@ MIN_LENGTH = 1024  # of a row that is sorted this way
 RUNS = {4: 11, 8: 7}  # items in a thread, by their bytes. Longer runs leave room for fewer workgroups.
 BOOKS_BYTES = 41 * THREADS  # of workgroup memory beside the tile
 
-_PART = """
+PART = """
+#macro find_part()
 let row = group / {{ size(parts) }};
 let part = group % {{ size(parts) }};
 let begin = part * {{ size(piece) }};
 let end = min(begin + {{ size(piece) }}, {{ size(length) }});
+#endmacro
 """
 
-COUNT = (
-    """
+COUNT = """
 var<workgroup> counts: array<atomic<u32>, {{ threads }}>;
----"""
-    + _PART
-    + """atomicStore(&counts[t], 0u);
+---
+{{ find_part() }}
+atomicStore(&counts[t], 0u);
 workgroupBarrier();
 for (var i = begin + t; i < end; i += {{ 8 * threads }}u) {
 #for k in range(0, 8 * threads, threads)
@@ -52,12 +53,10 @@ for (var i = begin + t; i < end; i += {{ 8 * threads }}u) {
 workgroupBarrier();
 store(row, t * {{ size(parts) }} + part, 0u, atomicLoad(&counts[t]));
 """
-)
 
 # A tile is put in order in workgroup memory, so that items with one digit leave it side by side. That takes two stable
 # splits, each by half of the digit. A thread holds a run of neighbouring items, and counts them in a column of its own.
-MOVE = (
-    """
+MOVE = """
 var<workgroup> tile: array<{{ item }}, {{ run * threads }}>;
 // Row h has the threads' counts of the half h in its low 16 bits, and of h + 8 in its high ones.
 var<workgroup> counts: array<u32, {{ 8 * threads + threads // 4 }}>;
@@ -122,9 +121,9 @@ fn count_below(digit: u32, held: u32) -> u32 {
   }
   return below;
 }
----"""
-    + _PART
-    + """let own = t * {{ size(parts) }} + part;
+---
+{{ find_part() }}
+let own = t * {{ size(parts) }} + part;
 var goes = select(running(row, max(own, 1u) - 1u, 0u), 0u, own == 0u);  // where the next item with the digit `t` does
 for (var start = begin; start < end; start += {{ run * threads }}u) {
   let held = min({{ run * threads }}u, end - start);
@@ -147,7 +146,6 @@ for (var start = begin; start < end; start += {{ run * threads }}u) {
 #endfor
 }
 """
-)
 
 
 def launches(kernel: Kernel, node: ArgSort, target: Target) -> list[Launch]:
@@ -163,7 +161,7 @@ def launches(kernel: Kernel, node: ArgSort, target: Target) -> list[Launch]:
     long_rows = rows if isinstance(length, int) else sym.clamp(rows * length // MIN_LENGTH, 1, rows)
     counts = scratch("counts", (long_rows, DIGITS * parts, 1), dtypes.U32)
     running = Scan(counts.shape, dtypes.U32, (counts,), "add")
-    scanning, stored = scan.launches(group(running, {counts}), target), {*kernel.inputs, items, spare, counts, running}
+    scanning, stored = lines.launches(group(running, {counts}), target), {*kernel.inputs, items, spare, counts, running}
     holes: dict[str, Any] = {"length": length, "piece": piece, "parts": parts, "run": run}
 
     def shader(result: Node, shift: int) -> ElementShader:
@@ -180,12 +178,11 @@ def launches(kernel: Kernel, node: ArgSort, target: Target) -> list[Launch]:
         mover = shader(moved, shift)
         mover.load("running", running)
         what = "i32(item.y)" if last and not keys_wanted else "item"
+        moving = {"item": types.name(item), "stored": what, "kept": moved.shape[1]}
         result += [
-            shader(counts, shift).launch("radix count", COUNT, rows * parts, **holes),
+            shader(counts, shift).launch("radix count", PART + COUNT, rows * parts, **holes),
             *scanning,
-            mover.launch(
-                "radix move", MOVE, rows * parts, item=types.name(item), stored=what, kept=moved.shape[1], **holes
-            ),
+            mover.launch("radix move", PART + MOVE, rows * parts, **moving, **holes),
         ]
         items, spare = spare, items
     return result

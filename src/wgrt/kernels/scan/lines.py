@@ -2,7 +2,7 @@
 
 Tiles pass through workgroup memory, so loads and stores coalesce whatever the type and the alignment. A few long lines
 are cut into parts: one launch finds the total of each part, and a second starts each from the totals before it. The
-longest go to `scan_chain`. Operands are never swapped.
+longest go to `chain`. Operands are never swapped.
 """
 
 from __future__ import annotations
@@ -16,13 +16,13 @@ from wgrt.ir.graph import Node
 from wgrt.ir.kernel import Kernel
 from wgrt.ir.scan import CodedScan, Partition, Scan
 from wgrt.ir.symbolic import Dim
-from wgrt.kernels import registry, scan_chain, variants
-from wgrt.kernels.elements import THREADS, ElementShader, scratch
+from wgrt.kernels import registry, variants
+from wgrt.kernels.elements import BUSY, THREADS, ElementShader, scratch
 from wgrt.kernels.hooks import render
-from wgrt.kernels.scan_tile import TILE, operation
+from wgrt.kernels.scan import chain
+from wgrt.kernels.scan.tile import TILE, operation
 from wgrt.wgsl.shader import Launch, Target
 
-BUSY = 1024  # workgroups that fill a large GPU
 FEW_TILES = 4  # up to which a second launch costs more than it saves
 
 SCAN = """
@@ -122,9 +122,9 @@ class _Lines:
         if self.width == self.threads:
             return whole()
         cut = sym.all_of(self.length - FEW_TILES * self.tile - 1, BUSY // 2 - self.bundles)
-        long = sym.all_of(cut, scan_chain.condition(self.kernel)) if self.width == 1 else -1
-        chain = partial(scan_chain.launches, self.kernel, self.target)
-        return variants.first_that_holds([(long, chain), (cut, self._in_parts), (variants.OTHERWISE, whole)])
+        long = sym.all_of(cut, chain.condition(self.kernel)) if self.width == 1 else -1
+        chained = partial(chain.launches, self.kernel, self.target)
+        return variants.first_that_holds([(long, chained), (cut, self._in_parts), (variants.OTHERWISE, whole)])
 
     def _in_parts(self) -> list[Launch]:
         most = sym.clamp(BUSY // sym.maximum(self.bundles, 1), 1, self.tile)  # so that the totals fit one tile

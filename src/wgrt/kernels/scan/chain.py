@@ -16,8 +16,8 @@ from wgrt.ir.kernel import Kernel
 from wgrt.ir.scan import CodedScan, Scan
 from wgrt.ir.symbolic import Dim
 from wgrt.kernels.elements import THREADS, ElementShader, scratch
-from wgrt.kernels.scan_tile import TILE, operation
-from wgrt.kernels.scatter import fill
+from wgrt.kernels.fill import fill
+from wgrt.kernels.scan.tile import TILE, operation
 from wgrt.wgsl.shader import Launch, Target
 
 SHORTEST = 1 << 20  # of the lines for which two launches that each read them cost more

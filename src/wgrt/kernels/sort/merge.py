@@ -16,7 +16,7 @@ from wgrt.ir.sort import ArgSort, MergeOrder
 from wgrt.ir.symbolic import Dim
 from wgrt.kernels import registry
 from wgrt.kernels.elements import THREADS, ElementShader, scratch
-from wgrt.kernels.sort_keys import define_key, key_type
+from wgrt.kernels.sort.keys import define_key, key_type
 from wgrt.wgsl import operations, types
 from wgrt.wgsl.shader import Launch, Target
 
@@ -25,9 +25,15 @@ let item = group * {{ threads }}u + t;
 if (item >= {{ size(rows * length) }}) { return; }
 let row = item / {{ size(length) }};
 let i = item % {{ size(length) }};
-let begin = {{ "0u" if whole else "i & ~%s" % size(2 * run - 1) }};
+#if whole
+let begin = 0u;
 let middle = min(begin + {{ size(run) }}, {{ size(length) }});
-let end = {{ size(length) if whole else "min(middle + %s, %s)" % (size(run), size(length)) }};
+let end = {{ size(length) }};
+#else
+let begin = i & ~{{ size(2 * run - 1) }};
+let middle = min(begin + {{ size(run) }}, {{ size(length) }});
+let end = min(middle + {{ size(run) }}, {{ size(length) }});
+#endif
 // The first run gives the result's items before this one up to `left`, and the second gives the rest.
 var left = max(begin + (end - middle), i) - (end - middle);
 var high = min(i, middle);

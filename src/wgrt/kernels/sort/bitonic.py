@@ -13,16 +13,15 @@ from wgrt.ir.kernel import Kernel
 from wgrt.ir.sort import ArgSort, Sort
 from wgrt.ir.symbolic import Dim
 from wgrt.kernels import variants
-from wgrt.kernels.elements import THREADS, ElementShader, scratch
+from wgrt.kernels.elements import BUSY, THREADS, ElementShader, scratch
 from wgrt.kernels.hooks import render
-from wgrt.kernels.sort_keys import define_key, key_type
+from wgrt.kernels.sort.keys import define_key, key_type
 from wgrt.wgsl import operations, types
 from wgrt.wgsl.capabilities import Capabilities
 from wgrt.wgsl.shader import Launch, Target
 
 SELECTION_TILE = 1024
 MAX_SELECTED = 384  # leaves room in half a tile for the keys that arrive between two sorts
-BUSY = 1024  # workgroups that fill a large GPU
 
 # A thread takes `2**depth` items into registers, and does `depth` stages of the network on them between two barriers.
 NETWORK = """

@@ -6,7 +6,8 @@ from functools import partial
 
 from wgrt.ir.kernel import Kernel
 from wgrt.ir.sort import ArgSort, Sort
-from wgrt.kernels import bitonic, radix, registry, variants
+from wgrt.kernels import registry, variants
+from wgrt.kernels.sort import bitonic, radix
 from wgrt.wgsl.shader import Launch, Target
 
 
