@@ -77,10 +77,12 @@ def _footer(file: Path) -> tuple[pa.Schema, int]:
 def _used(file: Path, held: Mapping[str, pa.DataType], layout: Layout) -> pa.Schema:
     kept = list(held) if layout.kept is None else layout.kept
     used = [*kept, *layout.columns.values()]
-    for name in (name for name in used if name not in held):
-        raise InvalidArgument(f"{file}: {no_such('column', name, held)}")
-    for name in (name for name in layout.outputs if name in kept):
-        raise InvalidArgument(f"{file} has a column {name!r}, which is also an output. Choose others with --keep.")
+    for name in used:
+        if name not in held:
+            raise InvalidArgument(f"{file}: {no_such('column', name, held)}")
+    for name in layout.outputs:
+        if name in kept:
+            raise InvalidArgument(f"{file} has a column {name!r}, which is also an output. Choose others with --keep.")
     return pa.schema({name: held[name] for name in used})
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from wgrt.compute import operators, writer
+from wgrt.compute import nodes, writer
 from wgrt.compute.calls import Direct, Directs, signature
 from wgrt.compute.elements import element, typed
 from wgrt.compute.routines import Routine, Slot, check_type, uniform_type
@@ -19,8 +19,8 @@ from wgrt.compute.tensors import device, device_of, on_device
 from wgrt.compute.trace import Symbol, Trace, Uniform, current_trace
 from wgrt.compute.writer import Argument, Definition
 from wgrt.device.context import DeviceTensor
-from wgrt.engine.state import operator_place
 from wgrt.errors import InvalidArgument
+from wgrt.frontend.fetch import operator_place
 from wgrt.frontend.value import Value, broadcast_shapes, constant
 from wgrt.ir import dtypes, graph, guards
 from wgrt.ir import symbolic as sym
@@ -78,8 +78,8 @@ class Kernel:
         key, tensors = signature(arguments, self._uniforms)
         if (direct := self._directs.get((repr(grid), *key))) and not current_trace():
             return direct(tensors, self._packed(arguments))
-        for name in arguments.keys() - {*self._names, "limit"}:
-            raise no_such("parameter", name, self._names)
+        if unknown := arguments.keys() - {*self._names, "limit"}:
+            raise no_such("parameter", min(unknown), self._names)
         for name in self._names:
             if name not in arguments and (name not in self._outputs or self._tensors[name].texture):
                 raise InvalidArgument(f"Kernel {self._name} needs the argument {name!r}.")
@@ -169,7 +169,7 @@ class Kernel:
             value = as_dim(arguments[name])
             if isinstance(value, Uniform) and value.dtype == kind.dtype:
                 words[name] = value.words
-            elif isinstance(value, sym.Sym) and kind.dtype in _COUNTS:
+            elif isinstance(value, sym.Sym) and kind.dtype in _COUNTS and _fits(value, kind.dtype):
                 words[name] = (value,)
             elif isinstance(value, Uniform):
                 raise InvalidArgument(f"Argument {name!r} must be a uniform of type {kind.dtype}.")
@@ -179,8 +179,9 @@ class Kernel:
         return words
 
     def _record(self, trace: Trace, arguments: Mapping[str, Any], grid: Shape | None) -> Any:
-        for name in (name for name in self._outputs if isinstance(arguments.get(name), np.ndarray | np.generic)):
-            raise InvalidArgument(f"Output {name!r} must be a tensor of the routine. Use compute.zeros, or a slot.")
+        for name in self._outputs:
+            if isinstance(arguments.get(name), np.ndarray | np.generic):
+                raise InvalidArgument(f"Output {name!r} must be a tensor of the routine. Use compute.zeros, or a slot.")
         own = {name: trace.argument(x, name) for name, x in arguments.items() if name not in self._uniforms}
         arguments = {**arguments, **own}
         grid, shapes = self._layout(self._shapes(arguments, Symbol), grid)
@@ -189,8 +190,9 @@ class Kernel:
         for name, kind in self._tensors.items():
             new = name not in arguments
             symbol = trace.symbol((*shapes[name], *kind.dtype.shape), kind.dtype.base) if new else arguments[name]
-            for other in (other for other in symbols if symbols[other].node is symbol.node and name in self._outputs):
-                raise InvalidArgument(f"Arguments {other!r} and {name!r} are the same tensor, and one is written.")
+            for other, earlier in symbols.items():
+                if earlier.node is symbol.node and name in self._outputs:
+                    raise InvalidArgument(f"Arguments {other!r} and {name!r} are the same tensor, and one is written.")
             flat = graph.Input((sym.product(shapes[name]) * len(kind.words),), kind.storage, (), name)
             symbols[name], views[name] = symbol, Argument(flat, shapes[name], new)
         tensors = {views[name].node: symbol.node for name, symbol in symbols.items()}
@@ -207,14 +209,21 @@ class Kernel:
         return self._result([symbols[name] for name in self._outputs])
 
     def _lower(self, arguments: Mapping[str, Any], grid: Shape | None) -> Any:
-        for name in (name for name, kind in self._tensors.items() if kind.dtype.names):
-            raise InvalidArgument(f"Tensor {name!r} holds structs or a texture, which a model has no type for.")
+        for name, kind in self._tensors.items():
+            if kind.dtype.names:
+                raise InvalidArgument(f"Tensor {name!r} holds structs or a texture, which a model has no type for.")
         if "limit" in arguments:
             raise InvalidArgument("Argument 'limit' cannot be used in an operator. Test the count in the body.")
         given = {name: arguments[name] for name in self._tensors if name in arguments}
         given = {name: constant(x) if isinstance(x, np.ndarray | np.generic) else x for name, x in given.items()}
         grid, shapes = self._layout(self._shapes(given, Value), grid)
-        return self._result(operators.outputs(self._definition, given, grid, shapes, self._words(arguments)))
+        return self._result(nodes.outputs(self._definition, given, grid, shapes, self._words(arguments)))
+
+
+def _fits(size: Dim, dtype: np.dtype) -> bool:
+    """Whether a word holds it. If not, it is treated as the number that it is, which may be refused."""
+    least = 0 if dtype == dtypes.U32 else -sym.MAX_SIZE
+    return guards.at_most(least - size, 0) and guards.at_most(size, sym.MAX_SIZE)
 
 
 def _in_operator(arguments: Mapping[str, Any]) -> bool:

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from wgrt.compute.trace import Compiled
+from wgrt.compute.schedule import Compiled
 from wgrt.device.textures import DTYPES
 from wgrt.errors import InvalidArgument
 from wgrt.plan.data import Bound, Dispatch

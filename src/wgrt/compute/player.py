@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from wgrt.compute.schedule import Compiled
 from wgrt.compute.snippets import blame
 from wgrt.compute.tensors import Tensor
 from wgrt.compute.textures import Texture
-from wgrt.compute.trace import Compiled
 from wgrt.device import timing
 from wgrt.device.context import Context, DeviceTensor
 from wgrt.device.pipelines import ShaderRefused
@@ -109,4 +109,4 @@ class Player:
             else Tensor(DeviceTensor(self.context, leases[x.slot], x.dtype, shape))
             for x, shape in zip(self.compiled.results, sized.shapes)
         ]
-        return tuple(results) if self.compiled.form is tuple else results[0] if results else None
+        return tuple(results) if self.compiled.gives_tuple else results[0] if results else None

@@ -12,18 +12,20 @@ from wgrt.compute.calls import Direct
 from wgrt.compute.elements import WORD_TYPES, Element, element, stored_type, typed
 from wgrt.compute.layouts import with_shared_layout
 from wgrt.compute.player import Player, placed, wrapped
-from wgrt.compute.sizes import as_size, is_size
+from wgrt.compute.schedule import Compiled, schedule
+from wgrt.compute.sizes import as_dim, as_size, is_size
 from wgrt.compute.tensors import Tensor, device, device_of, on_device
-from wgrt.compute.trace import Compiled, Symbol, Trace, current_trace, tracing
+from wgrt.compute.trace import Symbol, Trace, current_trace, tracing
 from wgrt.device.context import Context, DeviceTensor
 from wgrt.device.forks import LOCK
 from wgrt.device.stage import Sized
 from wgrt.device.textures import FORMATS
-from wgrt.engine.state import operator_place
 from wgrt.errors import InvalidArgument
 from wgrt.frontend import fetch
+from wgrt.frontend.fetch import operator_place
 from wgrt.ir import guards
 from wgrt.ir import symbolic as sym
+from wgrt.ir.symbolic import Shape
 from wgrt.session.feeds import no_such
 from wgrt.wgsl.capabilities import Capabilities
 from wgrt.wgsl.shader import Target
@@ -42,6 +44,13 @@ class Slot:
             raise InvalidArgument(f"The dimensions of a slot must be names or whole numbers, not {shape}.")
         object.__setattr__(self, "dtype", kind.base)
         object.__setattr__(self, "shape", (*(dim if isinstance(dim, str) else int(dim) for dim in shape), *kind.shape))
+
+    def match(self, name: str, shape: Shape, sizes: dict[str, Any]) -> None:
+        """Refuse an argument's shape unless it fits. `sizes` has the named dimensions, and gains those it decides."""
+        wanted = [sizes.setdefault(d, n) if isinstance(d, str) else d for d, n in zip(self.shape, shape)]
+        if len(shape) != len(self.shape) or not all(map(guards.same, shape, wanted)):
+            own = ", ".join(f"{d}={sizes[d]}" if d in sizes else str(d) for d in self.shape)
+            raise InvalidArgument(f"Argument {name!r} has shape {guards.show(*shape)}, but must have [{own}].")
 
 
 def check_type(name: str, dtype: np.dtype, wanted: np.dtype) -> None:
@@ -68,8 +77,8 @@ class Routine:
         self._uniforms = {name: uniform_type(parameters[name], name) for name in others}
         named = [dim for slot in self._slots.values() for dim in slot.shape if isinstance(dim, str)]
         self._dims = dict.fromkeys([*named, *self._lengths])
-        for name in self._dims.keys() & {*self._slots, *self._uniforms}:
-            raise InvalidArgument(f"{name!r} names both a dimension and a parameter that is not an int.")
+        if both := self._dims.keys() & {*self._slots, *self._uniforms}:
+            raise InvalidArgument(f"{min(both)!r} names both a dimension and a parameter that is not an int.")
         self._compiled: dict[tuple[Capabilities, frozenset[str]], list[Compiled]] = {}
         self._players: dict[tuple[Context, Compiled], Player] = {}  # of direct calls
 
@@ -79,8 +88,9 @@ class Routine:
 
     def bind(self, device_id: int | None = None, /, **arguments: Any) -> Binding:
         """Give tensors, uniforms and dimensions by name. A slot that is left out gets a new tensor of zeros."""
-        for name in (name for name in self._uniforms if name not in arguments):
-            raise InvalidArgument(f"The routine needs a value for its uniform {name!r}.")
+        for name in self._uniforms:
+            if name not in arguments:
+                raise InvalidArgument(f"The routine needs a value for its uniform {name!r}.")
         binding = Binding(self, device(device_id) if device_id is not None else device_of(arguments) or device())
         binding.rebind(**arguments)
         return binding
@@ -90,11 +100,21 @@ class Routine:
         if not current_trace() and not operator_place():
             return self.bind(**arguments).run()
         names = [*self._slots, *self._uniforms, *self._lengths]
-        for name in arguments.keys() - names:
-            raise no_such("parameter", name, names)
-        for name in (name for name in names if name not in arguments):
-            raise InvalidArgument(f"Here the routine needs the argument {name!r}.")
+        if unknown := arguments.keys() - names:
+            raise no_such("parameter", min(unknown), names)
+        for name in names:
+            if name not in arguments:
+                raise InvalidArgument(f"Here the routine needs the argument {name!r}.")
+        self._check_nested(arguments)
         return self._function(**arguments)
+
+    def _check_nested(self, arguments: Mapping[str, Any]) -> None:
+        """The tensors of another routine or of an operator must fit the slots, as those that are bound must."""
+        sizes = {name: as_dim(arguments[name]) for name in self._lengths}
+        for name, slot in self._slots.items():
+            if hasattr(x := arguments[name], "dtype"):  # a list takes its type from the kernel that reads it
+                check_type(name, x.dtype, slot.dtype)
+                slot.match(name, tuple(map(as_dim, x.shape)), sizes)
 
     def wgsl(self, **dimensions: int) -> list[str]:
         """The shaders for core WebGPU, in order, with every variant that sizes choose among. It needs no device."""
@@ -115,10 +135,7 @@ class Routine:
         for name, tensor in tensors.items():
             slot = self._slots[name]
             check_type(name, tensor.dtype, slot.dtype)
-            wanted = [sizes.setdefault(d, n) if isinstance(d, str) else d for d, n in zip(slot.shape, tensor.shape)]
-            if len(tensor.shape) != len(slot.shape) or tuple(wanted) != tensor.shape:
-                shape = ", ".join(f"{d}={sizes[d]}" if d in sizes else str(d) for d in slot.shape)
-                raise InvalidArgument(f"Argument {name!r} has shape {list(tensor.shape)}, but must have [{shape}].")
+            slot.match(name, tensor.shape, sizes)
         for name in self._dims:
             if name not in sizes:
                 raise InvalidArgument(f"Nothing gives the dimension {name!r}. Bind it, or a tensor that has it.")
@@ -139,7 +156,7 @@ class Routine:
         uniforms = {name: trace.uniform(kind.dtype, len(kind.words)) for name, kind in self._uniforms.items()}
         with guards.assuming(assumptions), tracing(trace):
             returned = self._function(**symbols, **uniforms, **{name: as_size(dims[name]) for name in self._lengths})
-        variants.append(trace.finish(symbols, returned, assumptions))
+        variants.append(schedule(trace, symbols, returned, assumptions))
         return variants[-1]
 
 
@@ -191,8 +208,9 @@ class Binding:
         for name, slot in self._routine._slots.items():
             if name not in given:
                 shape, old = tuple(sizes[d] if isinstance(d, str) else d for d in slot.shape), self._tensors.get(name)
-                kept = old is not None and old.shape == shape
-                tensors[name] = old if old and kept else placed(np.zeros(shape, slot.dtype), self._context)
+                tensors[name] = (
+                    old if old and old.shape == shape else placed(np.zeros(shape, slot.dtype), self._context)
+                )
         if self._ready and self._ready[0] == sizes and shared_layout == self._shared_layout:
             player = self._ready[1]
         else:

@@ -61,6 +61,21 @@ class Size:
     def __neg__(self) -> Any:
         return 0 - self
 
+    def __pos__(self) -> Any:
+        return self
+
+    def __abs__(self) -> Any:
+        return self if self >= 0 else -self
+
+    def __invert__(self) -> Any:
+        return -1 - self
+
+    def __round__(self, digits: int | None = None) -> Any:
+        return self if digits is None else round(int(self), digits)
+
+    def bit_length(self) -> int:
+        return int(self).bit_length()
+
     def __format__(self, spec: str) -> str:
         return format(int(self), spec)
 
@@ -75,6 +90,12 @@ class Size:
     __mul__, __rmul__ = _arithmetic(operator.mul, operator.mul)
     __floordiv__, __rfloordiv__ = _arithmetic(operator.floordiv, _quotient)
     __mod__, __rmod__ = _arithmetic(operator.mod, lambda a, b: a - b * _quotient(a, b))
+    __divmod__, __rdivmod__ = _arithmetic(divmod, lambda a, b: (as_size(a) // as_size(b), as_size(a) % as_size(b)))
+    __lshift__, __rlshift__ = _arithmetic(operator.lshift, lambda a, b: a * (1 << guards.pin(b)))
+    __rshift__, __rrshift__ = _arithmetic(operator.rshift, lambda a, b: a // (1 << guards.pin(b)))
+    __and__, __rand__ = _arithmetic(operator.and_)
+    __or__, __ror__ = _arithmetic(operator.or_)
+    __xor__, __rxor__ = _arithmetic(operator.xor)
     __truediv__, __rtruediv__ = _arithmetic(operator.truediv)
     __pow__, __rpow__ = _arithmetic(operator.pow)
     __eq__, __ne__ = _comparison(operator.eq), _comparison(operator.ne)

@@ -20,7 +20,7 @@ class CompileError(InvalidArgument):
 
 def _caller() -> tuple[str, int]:
     frame = inspect.currentframe()
-    while frame and frame.f_back and frame.f_globals.get("__package__") == __package__:
+    while frame and frame.f_back and str(frame.f_globals.get("__name__")).startswith(f"{__package__}."):
         frame = frame.f_back
     return (frame.f_code.co_filename, frame.f_lineno) if frame else ("", 0)
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+import operator
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,8 +14,8 @@ from wgrt.compute.sizes import dimensions
 from wgrt.compute.trace import current_trace
 from wgrt.device.context import Context, DeviceTensor, context
 from wgrt.device.textures import FORMATS
-from wgrt.engine.state import operator_place
 from wgrt.errors import InvalidArgument
+from wgrt.frontend.fetch import operator_place
 from wgrt.frontend.value import full
 from wgrt.session.inference import InferenceSession
 from wgrt.session.providers import WEBGPU, open_context, webgpu_options
@@ -28,6 +29,17 @@ class Shape(tuple[int, ...]):
 
     def __call__(self) -> list[int]:
         return list(self)
+
+
+def _on_host(compare: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    """Left to Python, `count == 0` would be false whatever the tensor holds."""
+
+    def method(x: Tensor, other: Any) -> Any:
+        if other is None:
+            return NotImplemented
+        return compare(x.numpy(), other.numpy() if isinstance(other, OrtValue) else other)
+
+    return method
 
 
 class Tensor(OrtValue):
@@ -69,6 +81,10 @@ class Tensor(OrtValue):
 
     def __float__(self) -> float:
         return float(self.numpy())
+
+    __eq__, __ne__, __hash__ = _on_host(operator.eq), _on_host(operator.ne), object.__hash__
+    __lt__, __le__ = _on_host(operator.lt), _on_host(operator.le)
+    __gt__, __ge__ = _on_host(operator.gt), _on_host(operator.ge)
 
     def __repr__(self) -> str:
         return f"Tensor({self.dtype}, shape={self.shape})"

@@ -1,4 +1,4 @@
-"""Record the kernels that a function calls on symbols, and lay them out as a stage of a plan. It needs no device."""
+"""Record the kernels that a function calls on symbols. It needs no device."""
 
 from __future__ import annotations
 
@@ -14,21 +14,16 @@ from wgrt.compute.sizes import as_dim, as_size, dimension
 from wgrt.compute.snippets import Line
 from wgrt.device.textures import FORMATS
 from wgrt.errors import InvalidArgument
-from wgrt.ir import dtypes, fold, graph, guards, views
+from wgrt.ir import fold, graph, guards, views
 from wgrt.ir import symbolic as sym
-from wgrt.ir.evaluate import evaluate
 from wgrt.ir.graph import Node
-from wgrt.ir.guards import Assumptions
 from wgrt.ir.program import Program
 from wgrt.ir.symbolic import Dim, Shape
 from wgrt.kernels import select
-from wgrt.kernels.elements import scratch
-from wgrt.kernels.fill import fill
+from wgrt.kernels.fill import cleared
 from wgrt.passes.fuse import fuse
 from wgrt.passes.pipeline import optimise
-from wgrt.plan.data import Dispatch, Need, Stage, Tensor
-from wgrt.plan.memory import Life, share_buffers
-from wgrt.plan.schedule import dispatch_of, stored_roots
+from wgrt.plan.schedule import stored_roots
 from wgrt.scopes import setting
 from wgrt.wgsl.shader import Launch, Target
 
@@ -92,19 +87,6 @@ class Steering(graph.Input):
     """The workgroups in x, y and z of the launch that reads this, and then how many of its threads have work."""
 
 
-@dataclass(frozen=True, eq=False)
-class Compiled:
-    stage: Stage
-    slots: int
-    named: dict[str, int]  # the slot of each tensor that the caller can bind
-    written: frozenset[str]
-    results: tuple[Tensor, ...]
-    form: type | None  # of the function's result: a tuple, or one tensor, or nothing
-    fixed: dict[int, np.ndarray]  # what the slots of constants hold
-    steered: dict[int, int]  # the slot of each dispatch's Steering, if it has one
-    lines: tuple[Line, ...]
-
-
 @dataclass
 class Trace:
     target: Target
@@ -148,48 +130,9 @@ class Trace:
         own = dict(tensors)
         for launch in launches:
             for node in (binding.tensor for binding in launch.bindings if binding.writable):
-                own.setdefault(
-                    node, (Steering if isinstance(node, Steering) else graph.Input)(node.shape, node.dtype, (), "")
-                )
+                kind = Steering if isinstance(node, Steering) else graph.Input
+                own.setdefault(node, kind(node.shape, node.dtype, (), ""))
             self.launches.append(launch.rebound(own))
-
-    def finish(self, named: Mapping[str, Symbol], returned: Any, assumptions: Assumptions) -> Compiled:
-        results: list[Any] = (
-            [] if returned is None else list(returned) if isinstance(returned, tuple | list) else [returned]
-        )
-        if not all(isinstance(result, Symbol) and result.trace is self for result in results):
-            raise InvalidArgument("A routine must return nothing, one of its tensors, or a tuple of them.")
-        waves = _waves(self.launches)
-        lives: dict[Node, Life] = {}
-        written: dict[Node, list[Dim]] = {result.node: [0] for result in results}
-        for now, wave in enumerate(waves):
-            for when, binding in ((launch.when, binding) for launch in wave for binding in launch.bindings):
-                lives[binding.tensor] = lives.get(binding.tensor, (now, now))[0], now
-                if binding.writable:
-                    written.setdefault(binding.tensor, []).append(when)
-        given = {symbol.node for symbol in named.values()}
-        weights = [node for node in lives if node not in written and node not in given]
-        alone = dict.fromkeys([*(symbol.node for symbol in (*named.values(), *results)), *weights])
-        shared = share_buffers({node: life for node, life in lives.items() if node not in alone})
-        tenants = [*([node] for node in alone), *shared]
-        slots = {node: slot for slot, nodes in enumerate(tenants) for node in nodes}
-        needs = (Need(slots[n], n.nbytes, when) for n, whens in written.items() if n not in given for when in whens)
-        ordered = [launch for wave in waves for launch in wave]
-        dispatches = tuple(_dispatch(launch, slots) for launch in ordered)
-        reads = ((k, b.tensor) for k, launch in enumerate(ordered) for b in launch.bindings if not b.writable)
-        changed = {binding.tensor for launch in self.launches for binding in launch.bindings if binding.writable}
-        sizes = tuple(x if k > self.uniform_words else 0 for k, x in enumerate(self.target.sizes))
-        return Compiled(
-            Stage(tuple(assumptions.guards), sizes, tuple(dict.fromkeys(needs)), dispatches, None),
-            len(tenants),
-            {name: slots[symbol.node] for name, symbol in named.items()},
-            frozenset(name for name, symbol in named.items() if symbol.node in changed),
-            tuple(Tensor(result.dtype, result.dims, slots[result.node]) for result in results),
-            None if returned is None else Symbol if isinstance(returned, Symbol) else tuple,
-            {slots[node]: evaluate(node) for node in weights},
-            {k: slots[node] for k, node in reads if isinstance(node, Steering)},
-            tuple(self.lines),
-        )
 
 
 _current: ContextVar[Trace | None] = ContextVar("trace", default=None)
@@ -201,30 +144,3 @@ def tracing(trace: Trace) -> Iterator[None]:
     """Inside the block, kernels and primitives are recorded and not run."""
     with setting(_current, trace):
         yield
-
-
-def cleared(tensor: Node, target: Target) -> list[Launch]:
-    """What sets a tensor of any type to zero."""
-    words = scratch("words", (sym.ceildiv(tensor.nbytes, 4),), dtypes.U32)
-    return [fill(words, 0, target).rebound({words: tensor})] if tensor.size != 0 else []
-
-
-def _waves(launches: Sequence[Launch]) -> list[list[Launch]]:
-    """Each launch as early as it can be. Those of one wave do not depend on each other, so a GPU may overlap them."""
-    after_write: dict[Node, int] = {}
-    after_use: dict[Node, int] = {}
-    waves: list[list[Launch]] = []
-    for launch in launches:
-        wave = max(((after_use if b.writable else after_write).get(b.tensor, 0) for b in launch.bindings), default=0)
-        waves += [[]] if wave == len(waves) else []
-        waves[wave].append(launch)
-        for binding in launch.bindings:
-            after_use[binding.tensor] = max(wave + 1, after_use.get(binding.tensor, 0))
-            after_write.update({binding.tensor: wave + 1} if binding.writable else {})
-    return waves
-
-
-def _dispatch(launch: Launch, slots: Mapping[Node, int]) -> Dispatch:
-    dispatch = dispatch_of(launch, slots, (launch.name,))
-    formats = (FORMATS.get(binding.tensor.dtype, "") for binding in launch.bindings)
-    return replace(dispatch, bindings=tuple(replace(b, texture=x) for b, x in zip(dispatch.bindings, formats)))

@@ -11,13 +11,14 @@ from wgrt.compute.language import types as user_types
 from wgrt.compute.language.expressions import Meaning, Uses
 from wgrt.compute.language.source import Source
 from wgrt.compute.snippets import CompileError, Snippet
-from wgrt.compute.trace import Steering, cleared
+from wgrt.compute.trace import Steering
 from wgrt.errors import InvalidArgument
 from wgrt.ir import dtypes, graph, guards, views
 from wgrt.ir import symbolic as sym
 from wgrt.ir.graph import Node
 from wgrt.ir.symbolic import Dim, Shape
 from wgrt.kernels.elements import ElementShader
+from wgrt.kernels.fill import cleared
 from wgrt.wgsl import types
 from wgrt.wgsl.block import Block
 from wgrt.wgsl.buffers import Buffer

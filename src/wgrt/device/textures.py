@@ -72,11 +72,8 @@ class DeviceTexture(DeviceTensor):
         """A GPUTexture that another library made."""
         if texture._device is not context.device:
             raise InvalidArgument("The texture is of another device. Give that one to compute.open_device first.")
-        if texture.format not in DTYPES or (texture.dimension, texture.size[2], texture.mip_level_count) != (
-            "2d",
-            1,
-            1,
-        ):
+        is_plain = texture.dimension == "2d" and texture.size[2] == texture.mip_level_count == 1
+        if texture.format not in DTYPES or not is_plain:
             raise InvalidArgument(f"The texture must be 2D, of one layer and one level, and {' or '.join(DTYPES)}.")
         with context.working():
             view: Any = _View(texture)

@@ -9,7 +9,6 @@ from typing import Any
 from wgrt import errors
 from wgrt.engine.memory import Memory, current_memory
 from wgrt.frontend import fetch
-from wgrt.frontend.fetch import operator_place as operator_place
 from wgrt.frontend.lower import lower
 from wgrt.frontend.model import Model, Shapes
 from wgrt.frontend.value import Value, constant
@@ -64,7 +63,7 @@ class State:
     """Its `value` is `initial` in the first run, and then what the run before set. Each node has its own."""
 
     def __init__(self, name: str, initial: Any) -> None:
-        lowering, place = _current.get(), operator_place()
+        lowering, place = _current.get(), fetch.operator_place()
         if not place:
             raise errors.InvalidArgument(f"State {name!r} must be made inside a custom operator.")
         if lowering is None or "b" in place:  # the place of a node in a `body`

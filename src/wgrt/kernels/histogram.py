@@ -58,8 +58,6 @@ def histogram(kernel: Kernel, target: Target) -> list[Launch]:
         holes = {"parts": parts, "piece": piece, "length": length, "bins": bins}
         return [shader.launch("histogram", HISTOGRAM, rows * parts, THREADS, tile=tile, **holes)]
 
-    ladder = [
-        (TILE - bins, lambda: write(bins if isinstance(bins, int) else TILE)),
-        (variants.OTHERWISE, lambda: write(0)),
-    ]
+    tile = bins if isinstance(bins, int) else TILE
+    ladder = [(TILE - bins, lambda: write(tile)), (variants.OTHERWISE, lambda: write(0))]
     return [fill(kernel.output, 0, target), *variants.first_that_holds(ladder)]

@@ -11,8 +11,6 @@ from wgrt.kernels.elements import ElementShader
 from wgrt.kernels.hooks import render
 from wgrt.wgsl import types
 
-U64 = np.dtype(np.uint64)
-
 KEY = """
 #if kind == "f"
 let bits = {{ encoded }};
@@ -30,7 +28,7 @@ return {{ "~key" if descending else "key" }};
 
 
 def key_type(node: Node) -> np.dtype:
-    return U64 if types.is_wide(node.args[0].dtype) else dtypes.U32
+    return dtypes.U64 if types.is_wide(node.args[0].dtype) else dtypes.U32
 
 
 def key_bits(node: ArgSort) -> int:

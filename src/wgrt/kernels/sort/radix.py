@@ -17,7 +17,7 @@ from wgrt.ir.scan import Scan
 from wgrt.ir.sort import ArgSort, Sort
 from wgrt.kernels.elements import THREADS, ElementShader, scratch
 from wgrt.kernels.scan import lines
-from wgrt.kernels.sort.keys import U64, define_key, key_bits, key_type
+from wgrt.kernels.sort.keys import define_key, key_bits, key_type
 from wgrt.wgsl import types
 from wgrt.wgsl.shader import Launch, Target
 
@@ -151,7 +151,7 @@ for (var start = begin; start < end; start += {{ run * threads }}u) {
 def launches(kernel: Kernel, node: ArgSort, target: Target) -> list[Launch]:
     rows, length = node.args[0].shape
     keys_wanted = isinstance(node, Sort)
-    item = node.dtype if keys_wanted else U64
+    item = node.dtype if keys_wanted else dtypes.U64
     room = (target.caps.workgroup_bytes - BOOKS_BYTES) // (THREADS * item.itemsize)
     run = min(RUNS[item.itemsize], (room - 1) | 1)  # odd, to avoid bank conflicts
     piece = sym.maximum(sym.ceildiv(length, MAX_PARTS * run * THREADS), 1) * run * THREADS
@@ -178,11 +178,11 @@ def launches(kernel: Kernel, node: ArgSort, target: Target) -> list[Launch]:
         mover = shader(moved, shift)
         mover.load("running", running)
         what = "i32(item.y)" if last and not keys_wanted else "item"
-        moving = {"item": types.name(item), "stored": what, "kept": moved.shape[1]}
+        moving: dict[str, Any] = holes | {"item": types.name(item), "stored": what, "kept": moved.shape[1]}
         result += [
             shader(counts, shift).launch("radix count", PART + COUNT, rows * parts, **holes),
             *scanning,
-            mover.launch("radix move", PART + MOVE, rows * parts, **moving, **holes),
+            mover.launch("radix move", PART + MOVE, rows * parts, **moving),
         ]
         items, spare = spare, items
     return result
@@ -200,7 +200,7 @@ def _define_items(shader: ElementShader, node: ArgSort, items: Node, shift: int)
     elif keys_wanted:
         body = "return load(row, i);"
     else:
-        word = "" if key_type(node) != U64 else ".y" if shift else ".x"
+        word = "" if key_type(node) != dtypes.U64 else ".y" if shift else ".x"
         body = f"let place = {'moved(row, i).y' if shift else 'i'};\nreturn vec2u(key_at(row, place){word}, place);"
     shader.define(f"item_at(row: u32, i: u32) -> {kind}", body)
     key = "key_of(item)" if keys_wanted else "item.x"

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from wgrt.compute import rows
 from wgrt.compute.calls import Directs, signature
-from wgrt.compute.operations import Operation, Order
+from wgrt.compute.primitives import rows
+from wgrt.compute.primitives.operations import Operation, Order
+from wgrt.compute.primitives.rows import Rows
 from wgrt.compute.routines import Routine, Slot
-from wgrt.compute.rows import Rows
 from wgrt.compute.sizes import as_dim
 from wgrt.compute.tensors import device, device_of, on_device
 from wgrt.compute.trace import Symbol, Trace, current_trace
@@ -43,8 +43,9 @@ def apply(lower: Lowering, arguments: Mapping[str, Any], **options: Any) -> Sequ
         return _lower(lower, values, options)
     context = device_of(arguments)
     arrays = {name: on_device(x, context or device(), f"Argument {name!r}") for name, x in arguments.items()}
-    for name in (name for name, array in arrays.items() if not array.shape):
-        raise InvalidArgument(f"Argument {name!r} must have at least one axis.")
+    for name, array in arrays.items():
+        if not array.shape:
+            raise InvalidArgument(f"Argument {name!r} must have at least one axis.")
     key, tensors = signature({name: OrtValue(array) for name, array in arrays.items()}, {})
     if not (direct := _directs.get(whole := (lower, *options.values(), *key))):
         kinds = tuple((name, x.dtype, len(x.shape)) for name, x in arrays.items())
@@ -82,8 +83,9 @@ def _shape(batch: Shape, result: Rows) -> Shape:
 
 def _lower(lower: Lowering, arguments: Mapping[str, Value], options: Mapping[str, Any]) -> Sequence[Value]:
     batch, lengths = _lengths(lower, arguments, Value)
-    for name in (name for name, x in arguments.items() if x.dtype in (dtypes.F64, dtypes.STRING)):
-        raise InvalidArgument(f"Argument {name!r} has type {arguments[name].dtype}, which a model keeps on the host.")
+    for name, x in arguments.items():
+        if x.dtype in (dtypes.F64, dtypes.STRING):
+            raise InvalidArgument(f"Argument {name!r} has type {x.dtype}, which a model keeps on the host.")
     given = (Rows(x.reshape(sym.product(batch), lengths[name], 1), x.dtype, name) for name, x in arguments.items())
     return tuple(result.value.reshape(*_shape(batch, result)) for result in lower(*given, **options))
 

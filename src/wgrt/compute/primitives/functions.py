@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from wgrt.compute import rows
-from wgrt.compute.dispatch import apply
-from wgrt.compute.operations import Operation, Order
+from wgrt.compute.primitives import rows
+from wgrt.compute.primitives.apply import apply
+from wgrt.compute.primitives.operations import Operation, Order
 from wgrt.compute.sizes import dimension, is_size
 from wgrt.errors import InvalidArgument
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from wgrt.compute.elements import Element, element
-from wgrt.compute.operations import Operation, Order
+from wgrt.compute.primitives.operations import Operation, Order
 from wgrt.errors import InvalidArgument
 from wgrt.frontend.ops import ordering
 from wgrt.frontend.value import Value, concat, constant, full, iota, where
@@ -17,7 +17,6 @@ from wgrt.ir.scan import CodedScan
 from wgrt.ir.scatter import Histogram
 from wgrt.ir.sort import ArgSort, MergeOrder, Sort
 from wgrt.ir.symbolic import Dim
-from wgrt.kernels.sort.keys import U64
 
 LONG_ROW = 1 << 15  # from which a reduction is cut into pieces
 PIECES = 4096
@@ -58,7 +57,7 @@ class Rows:
 
 def storage(dtype: np.dtype) -> tuple[np.dtype, int]:
     """The type of the words of an element, and their number."""
-    return (dtypes.U32, dtype.itemsize // 4) if dtype.names else (U64 if dtype == dtypes.F64 else dtype, 1)
+    return (dtypes.U32, dtype.itemsize // 4) if dtype.names else (dtypes.U64 if dtype == dtypes.F64 else dtype, 1)
 
 
 def _plain(matrix: Value, single: bool = False) -> Rows:
@@ -76,22 +75,21 @@ def _identity(x: Rows, op: Operation) -> Value:
 
 
 def reduce(x: Rows, *, op: str | Operation) -> list[Rows]:
-    cuts = [sym.ceildiv(x.length, 4 * PIECES) * 4] if x.count != 0 and guards.decide(x.length - LONG_ROW) else []
-    pieces = [sym.maximum(piece, 1024) for piece in cuts]
+    is_long = x.count != 0 and guards.decide(x.length - LONG_ROW)
+    piece = sym.maximum(sym.ceildiv(x.length, 4 * PIECES) * 4, 1024)
+    parts = sym.maximum(sym.ceildiv(x.length, piece), 1)
     if isinstance(op, str):
         value = numbers = _numbers(x)
-        for piece in pieces:
-            shape = (x.count, sym.maximum(sym.ceildiv(x.length, piece), 1), piece)
+        if is_long:
+            shape = (x.count, parts, piece)
             row, part, step = graph.axes(shape)
             value = value.view(shape, [row, part * piece + step], build.identity(op, value.dtype)).reduce(op, 2, False)
         return [_plain(value.reduce(op, 1).convert(numbers.dtype), single=True)]
     value, words = x.value, x.value.shape[2]
     if value.size == 0:
         return [Rows(_identity(x, op).expand(x.count, 1, words), x.dtype, single=True)]
-    for cut in (*pieces, None):
-        piece = value.shape[1] if cut is None else cut
-        parts = 1 if cut is None else sym.maximum(sym.ceildiv(value.shape[1], cut), 1)
-        value = Value(CodedScan((x.count, parts, words), value.dtype, (value.node,), op.code(x.element), piece))
+    for count, length in [(parts, piece), (1, parts)] if is_long else [(1, x.length)]:
+        value = Value(CodedScan((x.count, count, words), value.dtype, (value.node,), op.code(x.element), length))
     return [Rows(value, x.dtype, single=True)]
 
 
@@ -108,7 +106,7 @@ def scan(x: Rows, *, op: str | Operation, exclusive: bool) -> list[Rows]:
 def histogram(x: Rows, *, bins: Dim) -> list[Rows]:
     numbers = x.matrix("iub", "integers")
     if dtypes.bits(x.dtype) == 64:
-        numbers = numbers.cast(U64).minimum(bins)
+        numbers = numbers.cast(dtypes.U64).minimum(bins)
     if numbers.size == 0:
         return [_plain(full((x.count, bins), 0, dtypes.U32))]
     args = numbers.cast(dtypes.U32).node, fold.sizes(bins)
