@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from wgrt.ir import graph
 from wgrt.ir.graph import Node
+from wgrt.ir.symbolic import Dim
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,7 @@ class Kernel:
     inputs: frozenset[Node]
     anchors: tuple[Node, ...]
     output: Node  # the stored tensor that receives the result: `root`, unless a template has rewritten the kernel
+    when: Dim = 0  # the condition under which it runs
 
     def nodes(self) -> list[Node]:
         return [node for node in graph.walk([self.root], self.inputs.__contains__) if node not in self.inputs]

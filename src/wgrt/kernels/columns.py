@@ -9,6 +9,7 @@ from __future__ import annotations
 from wgrt.ir import build, graph, views
 from wgrt.ir import symbolic as sym
 from wgrt.ir.kernel import Kernel
+from wgrt.ir.symbolic import Shape
 from wgrt.kernels import variants
 from wgrt.kernels.hooks import writes_vectors
 from wgrt.wgsl import operations, types
@@ -31,7 +32,7 @@ def launches(kernel: Kernel, target: Target, scratch: frozenset[graph.Node] = fr
     length, vectors = build.reduced_size(reduction), sym.ceildiv(reduction.size, 4)
 
     def writer(slices: int = 1, run: int = 1) -> variants.Writer:
-        return lambda: [_Column(kernel, Shader(target, scratch)).write(slices, run)]
+        return lambda: [Columns(kernel, Shader(target, scratch)).write(slices, run)]
 
     if sym.proves(WINDOW - length):
         along = _run_axis(reduction)
@@ -60,13 +61,14 @@ class _RowReader(Emitter):
         return Term(f"{self.let(self.shader.buffer(node).read(self.integer(offset // 4), 4))}[{part}]")
 
 
-class _Column:
-    def __init__(self, kernel: Kernel, shader: Shader) -> None:
-        self.kernel, self.shader = kernel, shader
+class Columns:
+    def __init__(self, kernel: Kernel, shader: Shader, vectors: bool = True, stem: str = "total") -> None:
+        """`stem` starts the names of its sums, and of its workgroup memory."""
+        self.kernel, self.shader, self.stem = kernel, shader, stem
         self.reductions = [node for node in kernel.anchors if isinstance(node, graph.Reduce)]
         self.first = self.reductions[0]
-        self.innermost = max(k for k, dim in enumerate(self.first.shape) if dim != 1)
-        self.lanes = 4 if self.first.shape[self.innermost] % 4 == 0 and writes_vectors(kernel) else 1
+        self.innermost = max((k for k, dim in enumerate(self.first.shape) if dim != 1), default=0)
+        self.lanes = 4 if vectors and self.first.shape[self.innermost] % 4 == 0 and writes_vectors(kernel) else 1
         self.body = _RowReader(shader, kernel.inputs, self.lanes)
 
     def _lanes(self, reduction: graph.Reduce) -> int:
@@ -77,12 +79,21 @@ class _Column:
         return types.name(reduction.dtype, self._lanes(reduction))
 
     def write(self, slices: int, run: int) -> Launch:
+        width, count = THREADS // slices, sym.product(self._grid(run)) // self.lanes
+        self.body.add(f"let item = group * {width}u + t % {width}u;")
+        shared = self.compute(self.body.integer(count), slices, run)
+        name, groups = f"columns {slices}" if slices > 1 else f"windows {run}", sym.ceildiv(count, width)
+        return self.shader.finish(name, self.body.text(), threads=THREADS, groups=groups, declarations=shared)
+
+    def _grid(self, run: int) -> Shape:
+        along = _run_axis(self.first) if run > 1 else None
+        return tuple(sym.ceildiv(dim, run) if k == along else dim for k, dim in enumerate(self.first.shape))
+
+    def compute(self, end: str, slices: int, run: int = 1) -> str:
+        """Add the statements for one `item`, which is stored if it is less than `end`. Gives the declarations."""
         body, shape, root = self.body, self.first.shape, self.kernel.root
-        width, along = THREADS // slices, _run_axis(self.first) if run > 1 else None
-        grid = tuple(sym.ceildiv(dim, run) if k == along else dim for k, dim in enumerate(shape))
-        count = sym.product(grid) // self.lanes
-        body.add(f"let item = group * {width}u + t % {width}u;")
-        item = body.index(f"min(item, {body.integer(count - 1)})", count)
+        width, along, grid = THREADS // slices, _run_axis(self.first) if run > 1 else None, self._grid(run)
+        item = body.index(f"min(item, {end} - 1u)", sym.product(grid) // self.lanes)
         places = [graph.unflatten(item * self.lanes + body.lane, grid)]
         if along is not None:
             # The last run moves back to end at the edge, and writes some elements a second time.
@@ -90,20 +101,19 @@ class _Column:
             first = body.index(f"min({body.integer(place[along] * run)}, {body.integer(starts - 1)})", starts)
             places = [(*place[:along], first + k, *place[along + 1 :]) for k in range(run)]
         totals = {
-            (place, r): body.var(f"{self._type(r)}({types.literal(build.identity(r.op, r.dtype), r.dtype)})", "total")
+            (place, r): body.var(f"{self._type(r)}({types.literal(build.identity(r.op, r.dtype), r.dtype)})", self.stem)
             for place in places
             for r in self.reductions
         }
         self._accumulate(totals, slices)
         shared = self._join_slices(totals, width) if slices > 1 else ""
-        with body.scope(f"if (item < {body.integer(count)} && t < {width}u)"):
+        with body.scope(f"if (item < {end} && t < {width}u)"):
             for place in places:
                 body.known = {r: Term(totals[place, r], self._lanes(r) > 1) for r in self.reductions}
                 offset = graph.flatten(place, shape)
                 position = place if root.shape == shape else graph.unflatten(offset, root.shape)
                 body.store(self.kernel.output, offset, body.vector(root, position))
-        name, groups = f"columns {slices}" if slices > 1 else f"windows {run}", sym.ceildiv(count, width)
-        return self.shader.finish(name, body.text(), threads=THREADS, groups=groups, declarations=shared)
+        return shared
 
     def _combine(self, reduction: graph.Reduce, total: str, value: str) -> None:
         op, dtype = reduction.op, reduction.dtype

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from wgrt.ir import build, views
+from wgrt.ir import build, graph, views
 from wgrt.ir.kernel import Kernel
 from wgrt.kernels import columns, rows
 from wgrt.wgsl.shader import Launch, Target
@@ -10,7 +10,8 @@ from wgrt.wgsl.shader import Launch, Target
 
 def as_sum(kernel: Kernel) -> Kernel:
     (product,) = kernel.anchors
-    return kernel.replacing(product, views.reshape(build.product_as_sum(*product.args), product.shape))
+    with graph.originating(product.origin):
+        return kernel.replacing(product, views.reshape(build.product_as_sum(*product.args), product.shape))
 
 
 def launches(kernel: Kernel, target: Target) -> list[Launch]:

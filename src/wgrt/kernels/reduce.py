@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass, replace
+
 from wgrt.ir import build, fold, graph, views
 from wgrt.ir import symbolic as sym
 from wgrt.ir.kernel import Kernel, group
+from wgrt.ir.symbolic import Dim
 from wgrt.kernels import columns, rows, variants
 from wgrt.wgsl.shader import Launch, Target
 
@@ -19,15 +22,12 @@ def launches(kernel: Kernel, target: Target) -> list[Launch]:
     assert isinstance(reduction, graph.Reduce)
     by_rows = build.is_row_reduction(reduction)
     template = rows.launches if by_rows else columns.launches
-    if len(kernel.anchors) > 1 or kernel.root.shape != reduction.shape:
+    if not can_halve(kernel):
         return template(kernel, target)
 
     def in_two_steps() -> list[Launch]:
-        partial = _partial(reduction)
-        scratch = frozenset([partial])
-        shape = tuple(PARTS if k == reduction.axes[-1] else dim for k, dim in enumerate(reduction.shape))
-        total = build.reduce(reduction.op, views.reshape(partial, shape), reduction.axes)
-        first, second = group(partial, kernel.inputs), kernel.replacing(reduction, total, partial)
+        first, second = halves(kernel, PARTS)
+        scratch = frozenset([first.root])
         return template(first, target, scratch) + template(second, target, scratch)
 
     long = build.reduced_size(reduction) - (LONG_ROW if by_rows else LONG_COLUMN)
@@ -36,18 +36,39 @@ def launches(kernel: Kernel, target: Target) -> list[Launch]:
     return variants.first_that_holds(ladder)
 
 
-def _partial(reduction: graph.Reduce) -> graph.Node:
-    """The reduction of each of PARTS consecutive pieces, which take the place of its last axis."""
+def can_halve(kernel: Kernel) -> bool:
+    (reduction, *others) = kernel.anchors
+    return type(reduction) is graph.Reduce and not others and kernel.root.shape == reduction.shape
+
+
+def halves(kernel: Kernel, parts: Dim | None = None) -> tuple[Kernel, Kernel]:
+    """The kernel that reduces pieces, and the one that combines them. By default a short reduction has few pieces."""
+    (reduction,) = kernel.anchors
+    assert isinstance(reduction, graph.Reduce)
+    if parts is None:
+        piece = (LONG_ROW if build.is_row_reduction(reduction) else LONG_COLUMN) // 8
+        parts = sym.minimum(sym.ceildiv(build.reduced_size(reduction), piece), PARTS)
+    shape = tuple(parts if k == reduction.axes[-1] else dim for k, dim in enumerate(reduction.shape))
+    with graph.originating(reduction.origin):
+        partial = _partial(reduction, parts)
+        total = replace(reduction, args=(views.reshape(partial, shape),), axes=reduction.axes[-1:])
+    return group(partial, kernel.inputs), kernel.replacing(reduction, total, partial)
+
+
+@dataclass(eq=False, repr=False)
+class _Partial(graph.Reduce):
+    """The reduction of each of some consecutive pieces, which take the place of the whole one's last axis."""
+
+
+def _partial(reduction: graph.Reduce, parts: Dim) -> graph.Node:
     source, last = reduction.args[0], reduction.axes[-1]
     length = build.reduced_size(reduction)
-    piece = sym.ceildiv(length, 4 * PARTS) * 4
-    shape = (*reduction.shape[:last], PARTS, piece, *reduction.shape[last + 1 :])
+    piece = sym.ceildiv(length, 4 * parts) * 4
+    shape = (*reduction.shape[:last], parts, piece, *reduction.shape[last + 1 :])
     own = graph.axes(shape)
     step = own[last] * piece + own[last + 1]
     along = iter(graph.unflatten(step, tuple(source.shape[k] for k in reduction.axes)))
     index = [next(along) if k in reduction.axes else own[k + (k > last)] for k in range(len(source.shape))]
     fill = fold.constant(build.identity(reduction.op, reduction.dtype), reduction.dtype)
     pieces = graph.View(shape, source.dtype, (source, fill), tuple(index), ((step, length),), None)
-    return graph.Reduce(
-        (*shape[: last + 1], 1, *shape[last + 2 :]), reduction.dtype, (pieces,), reduction.op, (last + 1,)
-    )
+    return _Partial((*shape[: last + 1], 1, *shape[last + 2 :]), reduction.dtype, (pieces,), reduction.op, (last + 1,))

@@ -14,6 +14,7 @@ from wgrt.ir.kernel import Kernel
 from wgrt.kernels import (
     attention,
     attention_units,
+    chain,
     decode,
     map,
     matmul,
@@ -37,6 +38,8 @@ for _module in iter_modules(kernels.__path__):  # fills the registry
 def launches(kernels: Sequence[Kernel], target: Target) -> list[Launch]:
     """The shaders of one kernel, or of several without anchors, in order. Those whose `when` fails are skipped."""
     kernel = kernels[0]
+    if isinstance(kernel, chain.Chain):
+        return [chain.write(kernel, target)]
     match kernel.anchors:
         case ():
             return map.together(kernels, target)

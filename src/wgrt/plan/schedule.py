@@ -14,7 +14,7 @@ from wgrt.ir.kernel import Kernel
 from wgrt.ir.program import Program, leaves, map_nested
 from wgrt.ir.sibling import Sibling
 from wgrt.ir.symbolic import Dim
-from wgrt.kernels import select
+from wgrt.kernels import chains, select
 from wgrt.plan.cost import cost_of
 from wgrt.plan.data import STATUS_SLOT, Bound, Dispatch, HostStep, Need, Plan, Stage, Tensor
 from wgrt.plan.memory import Life, share_buffers
@@ -38,7 +38,7 @@ def schedule(
     """The plan, and the constant that each of its weight slots holds."""
     errors: dict[str, int] = {}
     targets = [Target(caps, errors=errors) for _ in range(len(program.pauses) + 1)]
-    work = list(map(_write, _stages(program, kernels), targets))
+    work = list(map(_write, chains.join(_stages(program, kernels), stored_roots(program), caps), targets))
     slots, lodgings, weights = _assign_slots(program, work)
 
     def tensor(node: Node) -> Tensor:
@@ -79,7 +79,7 @@ def _bundles(kernels: Sequence[Kernel], caps: Capabilities) -> list[list[Kernel]
     bundles: list[list[Kernel]] = []
     for kernel in kernels:
         joined = [*(bundles[-1] if bundles else ()), kernel]
-        if 1 < len(joined) <= MAX_BUNDLE and not any(k.anchors for k in joined):
+        if 1 < len(joined) <= MAX_BUNDLE and not any(k.anchors or k.when != 0 for k in joined):
             written = {_home(k.output) for k in joined}
             read = {node for k in joined for node in k.inputs if node is not _home(k.output)}
             if written.isdisjoint(map(_home, read)) and sum(map(caps.pages, written | read)) < caps.storage_buffers:
@@ -111,6 +111,7 @@ def _write(kernels: Sequence[Kernel], target: Target) -> Work:
                 own[binding.tensor] = graph.with_args(binding.tensor, [own[binding.tensor.args[0]]])
             elif binding.tensor is not STATUS:  # scratch space
                 own.setdefault(binding.tensor, graph.Input(binding.tensor.shape, binding.tensor.dtype, (), ""))
+        launches = [replace(launch, when=sym.all_of(launch.when, bundle[0].when)) for launch in launches]
         work.append((bundle, [launch.rebound(own) for launch in launches]))
     return work
 

@@ -1,0 +1,175 @@
+"""A product as one step of a chain: a few rows, which lie in workgroup memory, by every column.
+
+Each weight is used by few threads, so it goes from memory straight to registers, and the loop along `k` has no barrier.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cache
+
+from wgrt.ir import views
+from wgrt.ir.kernel import Kernel
+from wgrt.kernels.hooks import Edges, Hooks, Matrices, render
+from wgrt.kernels.product import operands
+from wgrt.kernels.slab import SlabShader
+from wgrt.wgsl import types
+
+# A thread's block is some rows by one vector of columns. `slices` teams share the quads of k, and their sums meet in
+# `spare`. A left operand that is not a slab already goes through `spare` too, a chunk of k at a time.
+# Loads and stores have separate loops, since a shader's compiler would not start a load before an earlier store.
+TEMPLATE = """
+#macro each(count)
+for (var i = 0u; i < {{ -(-count // threads) }}u; i++) {
+  let e = min(i * {{ threads }}u + t, {{ count - 1 }}u);
+  {{ caller()|trim }}
+}
+#endmacro
+#macro load_b(q)
+#for s in range(4)
+b{{ s }} = load_b{{ step }}(0u, 4u * {{ q }} + {{ s }}u, col);
+#endfor
+#endmacro
+for (var first = 0u; first < {{ blocks }}u; first += {{ team }}u) {
+  let block = first + t % {{ team }}u;
+  let slice = t / {{ team }}u;
+  let works = block < {{ blocks }}u && slice < {{ slices }}u;
+  let top = block / {{ across }}u * {{ rows|length }}u;
+  let col = block % {{ across }}u;
+  {% for i in rows %}var c{{ i }} = vec4f(); {% endfor +%}
+  for (var start = 0u; start < {{ quads }}u; start += {{ chunk }}u) {
+    let end = min(start + {{ chunk }}u, {{ quads }}u);
+    #if left == "spare"
+    var got: array<vec4f, {{ -(-height * chunk // threads) }}>;
+    #call each(height * chunk)
+    got[i] = load_a{{ step }}(0u, row0 + e / {{ chunk }}u, min(start + e % {{ chunk }}u, {{ quads - 1 }}u));
+    #endcall
+    workgroupBarrier();
+    #call each(height * chunk)
+    if (e == i * {{ threads }}u + t) { spare[e] = got[i]; }
+    #endcall
+    workgroupBarrier();
+    #endif
+    if (works) {
+      {% for s in range(4) %}var b{{ s }}: vec4f; {% endfor +%}
+      #if prefetch
+      {{ load_b("min(start + slice, end - 1u)")|trim }}
+      #endif
+      for (var q = start + slice; q < end; q += {{ slices }}u) {
+        #if prefetch
+        let b = array(b0, b1, b2, b3);
+        {{ load_b("min(q + %du, end - 1u)" % slices)|trim }}
+        #else
+        {{ load_b("q")|trim }}
+        let b = array(b0, b1, b2, b3);
+        #endif
+        #for i in rows
+        let a{{ i }} = {{ left }}[(top + {{ i }}u) * {{ chunk }}u + q - start];
+        #for s in range(4)
+        c{{ i }} = fma(vec4f(a{{ i }}[{{ s }}]), b[{{ s }}], c{{ i }});
+        #endfor
+        #endfor
+      }
+    }
+  }
+  #if slices == 1
+  if (works) {
+    var done = array({% for i in rows %}c{{ i }}, {% endfor %});
+    var results: array<{{ result }}, {{ rows|length }}>;
+    for (var i = 0u; i < {{ rows|length }}u; i++) { results[i] = finish{{ step }}(0u, row0 + top + i, col, done[i]); }
+    for (var i = 0u; i < {{ rows|length }}u; i++) { store{{ step }}(row0 + top + i, col, results[i]); }
+  }
+  #else
+  workgroupBarrier();
+  if (works) {
+    #for i in rows
+    spare[(slice * {{ height }}u + top + {{ i }}u) * {{ across }}u + col] = c{{ i }};
+    #endfor
+  }
+  workgroupBarrier();
+  var results: array<{{ result }}, {{ -(-area // threads) }}>;
+  #call each(area)
+  var total = spare[e];
+  for (var s = 1u; s < {{ slices }}u; s++) { total += spare[s * {{ area }}u + e]; }
+  results[i] = finish{{ step }}(0u, row0 + e / {{ across }}u, e % {{ across }}u, total);
+  #endcall
+  #call each(area)
+  if (e == i * {{ threads }}u + t) { store{{ step }}(row0 + e / {{ across }}u, e % {{ across }}u, results[i]); }
+  #endcall
+  #endif
+}
+"""
+
+STORE = """
+fn store{{ step }}(row: u32, col: u32, value: {{ result }}) {
+  if (row < {{ rows }}) { {{ write }} }
+}
+"""
+
+
+@dataclass(frozen=True)
+class Room:
+    """What a workgroup has for its steps."""
+
+    height: int  # rows
+    threads: int
+    spare: int  # vectors of workgroup memory
+
+
+@cache
+def _layout(room: Room, quads: int, across: int) -> tuple[int, int]:
+    """The rows of a thread's block and the number of slices, with which the busiest thread has the least to do."""
+
+    def work(layout: tuple[int, int]) -> int:
+        rows, slices = layout
+        trips = -(-room.height // rows * across // (room.threads // slices))
+        return trips * -(-quads // slices) * (rows + LOADS) + (JOIN + slices) * (slices > 1)
+
+    layouts = [
+        (rows, slices)
+        for rows in (8, 4)
+        for slices in range(1, 17)
+        if room.height % rows == 0
+        if slices == 1 or slices * room.height * across <= min(room.spare, room.threads * rows)
+    ]
+    return min(layouts, key=work)
+
+
+LOADS = 3  # what the weights of a quad cost, where a row of a block costs 1
+JOIN = 12  # and what it costs to join slices
+
+
+def statements(kernel: Kernel, shader: SlabShader, room: Room, step: int) -> str:
+    """They see `row0`, the first row of the slab, and the array `spare`."""
+    (a, b), hooks, (product,) = operands(kernel), Hooks(shader, kernel), kernel.anchors
+    assert isinstance(a.cols, int) and isinstance(b.cols, int)
+    quads, across, edges = a.cols // 4, b.cols // 4, Edges(room.height, 4)
+    rows, slices = _layout(room, quads, across)
+    held = shader.slabs.get(a.node if a.node in kernel.inputs else views.without_reshape(a.node))
+    if held and held.width == 4:
+        left, chunk = held.name, quads
+    else:
+        chunks = -(-quads // (room.spare // room.height))
+        left, chunk = "spare", -(-quads // chunks)
+        hooks.load(f"load_a{step}", a, edges)
+    hooks.load(f"load_b{step}", b, Edges(4, 4))
+    hooks.elementwise(f"finish{step}", Matrices(kernel.root, 0), edges, product, lanes=4)
+    write = shader.buffer(kernel.output, True).write(f"row * {across}u + col", "value", 4)
+    holes = {"step": step, "result": types.name(kernel.root.dtype, 4)}
+    shader.functions.append(render(STORE, **holes, rows=shader.size(a.rows), write=write))
+    blocks = room.height // rows * across
+    return render(
+        TEMPLATE,
+        **holes,
+        **vars(room),
+        rows=range(rows),
+        slices=slices,
+        blocks=blocks,
+        team=room.threads if slices == 1 else blocks,
+        across=across,
+        area=room.height * across,
+        quads=quads,
+        chunk=chunk,
+        left=left,
+        prefetch=not shader.caps.on_cpu,
+    )
