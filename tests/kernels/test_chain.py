@@ -1,6 +1,7 @@
 """Neighbouring kernels that run as one: their answers at the edges of a slab, and when they do so."""
 
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -16,7 +17,7 @@ def weight(*shape, seed=0, dtype=np.float32):
 
 
 def perceptron(widths, rows="N", outputs="y", dtype=np.float32):
-    layers = list(enumerate(zip(widths, widths[1:])))
+    layers = list(enumerate(pairwise(widths)))
     lines = "\n".join(f"p{k} = Gemm(h{k}, w{k}{', bias' * (k == 1)}) h{k + 1} = Tanh(p{k})" for k, _ in layers)
     constants = {f"w{k}": weight(*shape, dtype=dtype) for k, shape in layers}
     constants["bias"] = normal(widths[2], dtype=dtype)

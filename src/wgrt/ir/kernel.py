@@ -23,6 +23,11 @@ class Kernel:
     output: Node  # the stored tensor that receives the result: `root`, unless a template has rewritten the kernel
     when: Dim = 0  # the condition under which it runs
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether it always runs, with a thread for each element. Such kernels can run side by side."""
+        return not self.anchors and self.when == 0
+
     def nodes(self) -> list[Node]:
         return [node for node in graph.walk([self.root], self.inputs.__contains__) if node not in self.inputs]
 

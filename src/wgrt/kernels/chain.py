@@ -25,6 +25,11 @@ class Chain(Kernel):
     stored: frozenset[Node]  # the results that something outside the chain needs
     rows: Dim
     room: Room
+    before: tuple[Kernel, ...] = ()  # what was split off the first step, and runs on its own
+
+    @property
+    def is_plain(self) -> bool:
+        return False
 
     def nodes(self) -> list[Node]:
         return [node for step in self.steps for node in step.nodes()]

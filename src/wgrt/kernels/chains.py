@@ -62,22 +62,19 @@ class _Joiner:
         start = 0
         while start < len(kernels):
             run = _connected(kernels[start : start + MAX_STEPS])
-            options = [self._tall(run), self._flat(run)] if len(run) > 1 else []
-            best = max(filter(None, options), key=lambda option: len(option[-1].steps), default=None)
-            if best is None:
+            options = filter(None, [self._tall(run), self._flat(run)] if len(run) > 1 else [])
+            chain = max(options, key=lambda chain: len(chain.steps), default=None)
+            if chain is None:
                 yield kernels[start]
-                start += 1
-                continue
-            yield from best
-            chain = best[-1]
-            if chain.when != 0:
-                yield from (replace(step, when=sym.negate(chain.when)) for step in chain.steps)
-            start += len(chain.steps)
+            else:
+                yield from (*chain.before, chain)
+                yield from (replace(step, when=sym.negate(chain.when)) for step in chain.steps if chain.when != 0)
+            start += len(chain.steps) if chain else 1
 
-    def _tall(self, run: Sequence[Kernel]) -> list[Kernel]:
+    def _tall(self, run: Sequence[Kernel]) -> Chain | None:
         product = next(filter(None, map(_product, run)), None)
         if product is None:
-            return []
+            return None
         rows, caps = sym.product(product.shape[:-1]), self.caps
         for steps in _local_runs(list(takewhile(lambda step: _suits_tall(step, rows), run)), rows):
             products, work = list(filter(None, map(_product, steps))), sum(_work(step, rows) for step in steps)
@@ -92,10 +89,10 @@ class _Joiner:
             for height in _heights(rows, work):
                 chain = height * work <= allowed and self._chain(steps, rows, height)
                 if chain and not sym.proves(sym.negate(when)):
-                    return [replace(chain, when=sym.all_of(when))]
-        return []
+                    return replace(chain, when=sym.all_of(when))
+        return None
 
-    def _flat(self, run: Sequence[Kernel]) -> list[Kernel]:
+    def _flat(self, run: Sequence[Kernel]) -> Chain | None:
         """It may begin with a long reduction, whose pieces are then reduced by a dispatch before it."""
         head = run[0].anchors[0] if run[0].anchors else None
         pooling = (
@@ -107,7 +104,8 @@ class _Joiner:
                 continue
             if leading(run[0].output, rows) is None or _work(run[1], rows) > 2 * OTHER_STEP:
                 continue
-            before, steps = [], [matvec.as_sum(step) if _product(step) else step for step in run]
+            before: list[Kernel] = []
+            steps = [matvec.as_sum(step) if _product(step) else step for step in run]
             if pooling and _work(run[0], rows) > OTHER_STEP and reduce.can_halve(run[0]):
                 *before, steps[0] = reduce.halves(run[0])
             for local in _local_runs(steps, rows):
@@ -115,8 +113,8 @@ class _Joiner:
                     local, rows, 1
                 )
                 if chain and guards.at_most(rows, MAX_POOLED_ROWS):
-                    return [*before, chain]
-        return []
+                    return replace(chain, before=tuple(before))
+        return None
 
     def _chain(self, steps: Sequence[Kernel], rows: Dim, height: int) -> Chain | None:
         """If the device has the bindings and the workgroup memory for it."""
@@ -134,8 +132,7 @@ class _Joiner:
         chain = Chain(
             steps[-1].root, inputs, anchors, results[-1], steps=tuple(steps), stored=stored, rows=rows, room=room
         )
-        checks = any(isinstance(node, graph.Map) and node.op == "check" for node in chain.nodes())
-        return chain if fits and sum(map(caps.pages, [*inputs, *stored])) + checks <= caps.storage_buffers else None
+        return chain if fits and sum(map(caps.pages, [*inputs, *stored])) < caps.storage_buffers else None
 
 
 def _product(kernel: Kernel) -> Node | None:
@@ -167,7 +164,7 @@ def _suits_tall(step: Kernel, rows: Dim) -> bool:
     match step.anchors:
         case (graph.MatMul(args=(a, b)),):
             whole = len(b.shape) == 2 and all(isinstance(dim, int) and dim % 4 == 0 for dim in b.shape)
-            return whole and b in step.inputs and sym.product(a.shape[:-1]) == rows and b.size <= PRODUCT_STEP
+            return whole and b in step.inputs and sym.product(a.shape[:-1]) == rows
         case (graph.Reduce() as first, *_):
             return sym.proves(WINDOW - build.reduced_size(first))
     return True

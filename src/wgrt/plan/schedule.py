@@ -79,7 +79,7 @@ def _bundles(kernels: Sequence[Kernel], caps: Capabilities) -> list[list[Kernel]
     bundles: list[list[Kernel]] = []
     for kernel in kernels:
         joined = [*(bundles[-1] if bundles else ()), kernel]
-        if 1 < len(joined) <= MAX_BUNDLE and not any(k.anchors or k.when != 0 for k in joined):
+        if 1 < len(joined) <= MAX_BUNDLE and all(k.is_plain for k in joined):
             written = {_home(k.output) for k in joined}
             read = {node for k in joined for node in k.inputs if node is not _home(k.output)}
             if written.isdisjoint(map(_home, read)) and sum(map(caps.pages, written | read)) < caps.storage_buffers:
