@@ -37,7 +37,7 @@ LIGHT = 600_000  # the work that a workgroup is given, if there is a choice
 HEIGHTS = (32, 16, 8)
 SPARE = 1024  # vectors
 WINDOW = 16  # terms, above which `columns` is faster, since it shares the loads of neighbouring windows
-CPU_THREADS = 16
+THREADS, CPU_THREADS = 256, 16
 # Tiles are better at a great deal of work. This is the most that a tall chain takes, with and without matrix units.
 MOST_WORK = 1 << 29
 MOST_HALF_WORK = 1 << 26
@@ -126,13 +126,18 @@ class _Joiner:
             room = Room(1, columns.THREADS, 0)
             fits = free >= columns.THREADS * sum(len(step.anchors) for step in steps)
         else:
-            room = Room(height, CPU_THREADS if caps.on_cpu else columns.THREADS, min(free, SPARE))
+            room = Room(height, CPU_THREADS if caps.on_cpu else THREADS, min(free, SPARE))
             fits = free >= SPARE // 4
         anchors = tuple(node for step in steps for node in step.anchors)
         chain = Chain(
             steps[-1].root, inputs, anchors, results[-1], steps=tuple(steps), stored=stored, rows=rows, room=room
         )
         return chain if fits and sum(map(caps.pages, [*inputs, *stored])) < caps.storage_buffers else None
+
+
+def checks_indices(chain: Chain) -> bool:
+    """Whether it binds the status word."""
+    return any(isinstance(node, graph.Map) and node.op == "check" for node in chain.nodes())
 
 
 def _product(kernel: Kernel) -> Node | None:
