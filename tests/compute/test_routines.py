@@ -233,3 +233,36 @@ def test_a_dimension_can_be_a_uniform_of_floats():
     shared = compute.Routine(lambda x: shares(x=x, n=x.size, sides=x.shape), {"x": Slot("f4", "rows", "columns")})
     assert_array_equal(shared(x=[[4, 8]]), [[2, 4]])
     assert_array_equal(shared(x=[[4, 8], [0, 2]]), [[2, 4], [0, 1]])
+
+
+@pytest.mark.parametrize(
+    "factor",
+    [
+        lambda n: (n >> 1) + (n << 2) + (1 << n) + (-n >> 1) + (64 >> n),
+        lambda n: (n & 6) + (1 | n) + (n ^ 3) + ~n,
+        lambda n: abs(n - 3) + round(+n) + (n - 1).bit_length(),
+        lambda n: sum(divmod(n, 3)) + sum(divmod(7, n)),
+    ],
+    ids=["shifts", "bits", "functions", "divmod"],
+)
+def test_a_dimension_has_the_operators_of_an_int(factor):
+    test_a_dimension_acts_as_the_number_that_is_bound(factor)
+
+
+@pytest.mark.parametrize(("dtype", "count"), [("u4", lambda n: 4 - n), ("i4", lambda n: n << 29)])
+def test_a_size_that_its_uniform_cannot_hold(dtype, count):
+    put = Kernel("y = n;", outputs={"y": dtype}, uniforms={"n": dtype})
+    counted = compute.Routine(lambda n: put(grid=1, n=count(n)), {"n": int})
+    assert_array_equal(counted(n=3), [count(3)])
+    with pytest.raises(wgrt.InvalidArgument, match=f"'n' is {count(5)}, which is not a value"):
+        counted(n=5)
+
+
+@pytest.mark.parametrize(
+    ("slot", "message"),
+    [(Slot("f4", "n"), "type int32, but must have float32"), (Slot("i4", 7), r"shape \[3\], but must have \[7\]")],
+)
+def test_the_slots_of_a_routine_inside_another_are_checked(slot, message):
+    inner = compute.Routine(compute.reduce, {"x": slot})
+    with pytest.raises(wgrt.InvalidArgument, match=message):
+        compute.Routine(inner, {"x": Slot("i4", "n")}).wgsl(n=3)

@@ -163,3 +163,11 @@ def test_an_operator_can_replace_a_standard_one(domain):
     options.register_custom_operator(domain, "Relu", lambda x: -x)
     session = wgrt.InferenceSession(model("(float[2,3] x) => (float[2,3] y) { y = Relu(x) }"), options)
     assert_array_equal(session.run(None, {"x": X})[0], -X)
+
+
+def test_tensors_compare_by_their_values(put_once):
+    x = put_once(X)
+    total = compute.reduce(x.reshape(-1))
+    assert total == 5 and total != 0 and 4 < total <= 5 and not total > 5
+    assert_array_equal(x >= put_once(-X), X >= -X)
+    assert {x: 1}[x] == 1

@@ -208,9 +208,8 @@ class Binding:
         for name, slot in self._routine._slots.items():
             if name not in given:
                 shape, old = tuple(sizes[d] if isinstance(d, str) else d for d in slot.shape), self._tensors.get(name)
-                tensors[name] = (
-                    old if old and old.shape == shape else placed(np.zeros(shape, slot.dtype), self._context)
-                )
+                kept = old is not None and old.shape == shape
+                tensors[name] = self._tensors[name] if kept else placed(np.zeros(shape, slot.dtype), self._context)
         if self._ready and self._ready[0] == sizes and shared_layout == self._shared_layout:
             player = self._ready[1]
         else:
