@@ -15,6 +15,7 @@ from helpers import model
 import wgrt
 from wgrt.batch import cluster, job, map_parquet
 from wgrt.batch.rows import Layout, run_rows
+from wgrt.batch.shards import find_files
 
 
 @pytest.fixture
@@ -135,3 +136,16 @@ def test_a_file_that_arrives_in_the_output_during_a_job_is_kept(tmp_path, monkey
     with pytest.raises(wgrt.InvalidArgument, match="did not write"):
         map_parquet("model.onnx", "data", "out", overwrite=True)
     assert os.listdir("out") == ["mine.parquet"]
+
+
+def test_no_file_behind_a_link_is_passed_over(tmp_path):
+    for name in "data/a.parquet", "data/_temporary/b.parquet", "elsewhere/c.parquet", "data/z.parquet":
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).touch()
+    (tmp_path / "data/more").symlink_to(tmp_path / "elsewhere")
+    (tmp_path / "data/lost.parquet").symlink_to(tmp_path / "absent")  # for the reader to refuse
+    found = [file.name for file in find_files([tmp_path / "data"])]
+    assert found == ["a.parquet", "lost.parquet", "c.parquet", "z.parquet"]
+    (tmp_path / "elsewhere/back").symlink_to(tmp_path / "data")
+    with pytest.raises(wgrt.InvalidArgument, match="back is a link to a folder that holds it"):
+        find_files([tmp_path / "data"])

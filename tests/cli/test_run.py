@@ -207,3 +207,11 @@ def test_no_command_imports_what_it_may_not_need():
 def test_the_version_and_the_short_flag_for_help(wgrt):
     assert wgrt("--version").out == f"wgrt {version('wgrt')}\n"
     assert "--output" in wgrt("run", "-h").out
+
+
+def test_strings_that_numpy_saved_as_bytes(wgrt):
+    Path("same.onnx").write_bytes(model("(string[n] x) => (string[n] y) { y = Identity(x) }"))
+    np.save("x.npy", np.array(["été".encode(), b"a"]))
+    assert wgrt("run", "same.onnx", "-i", "x.npy", "--json").json["outputs"][0]["first"] == ["été", "a"]
+    np.save("x.npy", np.array(["été".encode("latin-1")]))
+    assert "not UTF-8" in wgrt("run", "same.onnx", "-i", "x.npy").err

@@ -171,6 +171,9 @@ def test_the_template_runs_in_a_sandbox(template, message, folder):
         ("tokenizer_config.json", "{}", ["a", "--chat"], "no chat template"),
         ("chat_template.jinja", "é", ["a", "--chat"], "not UTF-8"),
         ("config.json", '{"n_positions": 2}', ["abc"], "context holds 2"),
+        ("config.json", '{"n_positions": Infinity}', ["a"], "n_positions.*is Infinity, not a whole number"),
+        ("config.json", '{"eos_token_id": ["2"]}', ["a"], "eos_token_id.*not a whole number"),
+        ("tokenizer_config.json", '{"chat_template": ["a"]}', ["a", "--chat"], "no chat template"),
         ("config.json", "{}", [], "Give a prompt"),
         ("config.json", "{}", ["a", "--system", "rule"], "--system is for a chat"),
         ("config.json", "{}", ["a", "--top-p", 2], "top_p is 2"),
@@ -194,3 +197,19 @@ def test_an_output_that_cannot_hold_every_character(folder):
     code = f"import sys; from wgrt.cli.main import main; sys.argv[1:] = ['generate', {str(folder)!r}, 'a']; main()"
     result = python(code, PYTHONIOENCODING="ascii")
     assert (result.returncode, result.stdout) == (0, "b ??!\n")
+
+
+def test_a_chat_from_a_file_that_notepad_saved(folder, prompts):
+    command(folder, "--chat", typed="one\r\n".encode("utf-8-sig"))
+    assert prompts == ["user:one$\n>"]
+
+
+@pytest.mark.parametrize(("arguments", "typed"), [(["--chat"], b"caf\xe9\n"), (["caf\udce9"], b"")])
+def test_text_in_another_encoding(arguments, typed, folder, prompts):
+    with pytest.raises(InvalidArgument, match="cannot be read at the byte 0xe9"):
+        command(folder, *arguments, typed=typed)
+
+
+def test_a_context_of_minus_one_is_no_limit(folder, device):
+    save(folder, "config.json", {"max_position_embeddings": -1})
+    assert Generator(folder, device).context_length is None

@@ -216,3 +216,18 @@ def test_ways_of_sampling_share_the_weights(export, fresh):
     before = len(generator._weights)
     list(generator.generate([3, 4], 2, temperature=1.0))
     assert len(generator._weights) == before
+
+
+@pytest.mark.parametrize("export", [plain, grouped])
+def test_a_later_generator_takes_its_plans_from_the_disk_cache(export, fresh, tmp_path, monkeypatch):
+    monkeypatch.setenv("WGRT_CACHE", str(tmp_path / "cache"))
+
+    def outputs():
+        generator = fresh(export())
+        ways = {}, {"temperature": 50.0, "top_k": 5, "seed": 0}
+        return [list(generator.generate(prompt_of(5), 4, **way)) for way in ways], len(generator._weights)
+
+    first = outputs()
+    assert first[0][0] != first[0][1]
+    monkeypatch.setattr("wgrt.engine.compiler.compile_model", lambda *_: pytest.fail("it compiled"))
+    assert outputs() == first

@@ -60,3 +60,10 @@ def test_an_input_of_unknown_rank_needs_a_shape(drawn):
     with pytest.raises(InvalidArgument, match="--shape x="):
         drawn("float[] x")
     assert drawn("float[] x", shapes=["x=[2, 5]"])["x"].shape == (2, 5)
+    assert drawn("float[] x", shapes=["x=[]"])["x"].shape == ()
+
+
+def test_open_channels_are_those_of_the_first_convolution(drawn):
+    steps, weights = "same = Cast<to = 1>(x) y = Conv<group = 2>(same, w)", {"w": normal(2, 40, 3)}
+    assert drawn("float[batch, bands, frames] x", steps, weights=weights)["x"].shape == (1, 80, 16)
+    assert drawn("float[batch, num_channels, height, width] x")["x"].shape == (1, 3, 224, 224)

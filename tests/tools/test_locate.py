@@ -80,3 +80,9 @@ def test_the_real_hub():
     name = "locate.ModelName('Xenova/all-MiniLM-L6-v2')"
     done = python(f"from wgrt.tools import locate; print({name}.fetch()[1].file)")
     assert done.stdout == "onnx/model.onnx\n", done.stderr
+
+
+def test_a_folder_that_came_out_of_an_archive(tmp_path):
+    for name in "NET.ONNX", "._NET.ONNX", "._net.onnx":
+        (tmp_path / name).touch()
+    assert ModelName(str(tmp_path)).fetch()[0].name == "NET.ONNX"

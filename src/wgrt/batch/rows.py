@@ -15,8 +15,8 @@ import pyarrow.compute as pc
 from wgrt.errors import InvalidArgument
 from wgrt.frontend.model import Declared
 from wgrt.session.inference import InferenceSession
-from wgrt.tools.inputs import Feeds, converted
-from wgrt.tools.outputs import plain
+from wgrt.tools.arrays import converted, plain
+from wgrt.tools.inputs import Feeds
 
 
 @dataclass(frozen=True)

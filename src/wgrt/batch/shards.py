@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,15 +20,28 @@ _HIVE = Partitioning(PartitionStyle.HIVE, null_fallback="__HIVE_DEFAULT_PARTITIO
 
 
 def find_files(data: Iterable[str | os.PathLike[str]]) -> list[Path]:
-    """Names that begin with a dot or an underscore are those of markers and of unfinished work."""
     files: list[Path] = []
     for path in (Path(os.path.abspath(os.path.expanduser(item))) for item in data):
-        inside = (file for file in path.rglob("*") if file.suffix.lower() in (".parquet", ".pq") and file.is_file())
-        found = sorted(file for file in inside if not any(part[0] in "._" for part in file.relative_to(path).parts))
-        if not found and not path.is_file():
+        found = [path] if path.is_file() else list(_files_in(path)) if path.is_dir() else []
+        if not found:
             raise NoSuchFile(f"{path} holds no .parquet file." if path.is_dir() else f"There is no file {path}.")
-        files += found or [path]
+        files += found
     return list(dict.fromkeys(files))
+
+
+def _files_in(folder: Path) -> Iterator[Path]:
+    """Unlike `rglob`, it follows links and passes over nothing that it cannot read, so that no row is lost.
+
+    Names that begin with a dot or an underscore are those of markers and of unfinished work.
+    """
+    for path in sorted(path for path in folder.iterdir() if path.name[0] not in "._"):
+        if not path.is_dir():
+            if path.suffix.lower() in (".parquet", ".pq"):
+                yield path
+        elif path.is_symlink() and any(above.resolve() == path.resolve() for above in path.parents):
+            raise InvalidArgument(f"{path} is a link to a folder that holds it.")
+        else:
+            yield from _files_in(path)
 
 
 @dataclass(frozen=True)
@@ -91,8 +104,8 @@ def _joined(earlier: pa.Schema, own: pa.Schema, file: Path) -> pa.Schema:
         here, there = (x.field(name).type if name in x.names else "missing" for x in (own, earlier))
         return InvalidArgument(f"Column {name!r} is {here} in {file}, but {there} in the files before it.")
 
-    for name in sorted(set(earlier.names) ^ set(own.names)):
-        raise refuse(name)
+    if unshared := set(earlier.names) ^ set(own.names):
+        raise refuse(min(unshared))
     fields = []
     for field in earlier:
         try:

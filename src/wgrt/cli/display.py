@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from wgrt.tools import Report, progress
-from wgrt.tools.formats import to_json
+from wgrt.tools.strict_json import to_json
 
 LISTED_INPUTS = 6
 

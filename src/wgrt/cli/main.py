@@ -19,7 +19,7 @@ _HELP = {"help_option_names": ["--help", "-h"]}
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, context_settings=_HELP)
 for _found in iter_modules(commands.__path__):
     _module = import_module(f"{commands.__name__}.{_found.name}")
-    app.command(_found.name.rstrip("_"), **getattr(_module, "SETTINGS", {}))(getattr(_module, _found.name))
+    app.command(_found.name, **getattr(_module, "SETTINGS", {}))(getattr(_module, _found.name))
 
 
 def _print_version(asked: bool) -> None:

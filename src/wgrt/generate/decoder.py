@@ -1,8 +1,7 @@
-"""Find a language model's file, and recognise its inputs, its cache and its limits."""
+"""Recognise a language model's inputs, its cache and its limits."""
 
 from __future__ import annotations
 
-import json
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from wgrt.errors import InvalidArgument, NoSuchFile
+from wgrt.errors import InvalidArgument
 from wgrt.frontend import support
 from wgrt.frontend.loader import load
 from wgrt.frontend.lower import lower
 from wgrt.frontend.model import Body, Declared, Model, Operation
+from wgrt.generate.settings import locate, stated_lengths
 from wgrt.ir import guards
 from wgrt.ir.graph import Node
 
@@ -57,52 +57,17 @@ def grouped_attentions(body: Body) -> list[Operation]:
     return [operation for operation in body.operations if operation.op_type == "GroupQueryAttention"]
 
 
-def read_settings(folder: Path, name: str) -> dict[str, Any]:
-    """One of the JSON files that come with a model; nothing if it is not there."""
-    path = folder / name
-    try:
-        settings = json.loads(path.read_bytes()) if path.is_file() else {}
-    except ValueError as error:
-        raise InvalidArgument(f"{path} is not valid JSON: {error}.") from None
-    if not isinstance(settings, dict):
-        raise InvalidArgument(f"{path} must hold a JSON object.")
-    return settings
-
-
-def genai_settings(folder: Path) -> dict[str, Any]:
-    """What onnxruntime-genai's builder wrote about the model."""
-    settings = read_settings(folder, "genai_config.json").get("model", {})
-    if not isinstance(settings, dict):
-        raise InvalidArgument(f'"model" in {folder / "genai_config.json"} must be a JSON object.')
-    return settings
-
-
-def _settings_folder(folder: Path) -> Path:
-    """A repository keeps its models in `onnx/`, and their settings either with them or one level up."""
-    own = any((folder / name).is_file() for name in ("config.json", "genai_config.json", "tokenizer.json"))
-    return folder.absolute().parent if folder.absolute().name == "onnx" and not own else folder
-
-
-def locate(source: str | os.PathLike[str]) -> tuple[Path, Path]:
-    """The ONNX file, and the folder that holds its settings and its tokenizer."""
-    path = Path(source)
-    if not path.exists():
-        raise NoSuchFile(f"There is no file or folder {path}.")
-    if not path.is_dir():
-        return path, _settings_folder(path.parent)
-    found = sorted([*path.glob("*.onnx"), *path.glob("onnx/*.onnx")])
-    usual = [file for file in found if file.name in ("model.onnx", "decoder_model_merged.onnx")]
-    if not found:
-        raise NoSuchFile(f"There is no .onnx file in {path}.")
-    if not usual and len(found) > 1:
-        raise InvalidArgument(f"{path} holds several models. Name one of: {', '.join(map(str, found))}.")
-    return (usual or found)[0], _settings_folder(path)
-
-
 def open_decoder(source: str | os.PathLike[str]) -> Decoder:
     file, folder = locate(source)
     model = load(file)
     support.check(model)
+    outputs = [declared.name for declared in model.body.outputs]
+    logits = outputs.index("logits") if "logits" in outputs else 0
+    return Decoder(model, _caches(model, file), logits, _context_length(model, folder))
+
+
+def _caches(model: Model, file: Path) -> tuple[Cache, ...]:
+    """It refuses a model that has inputs which a step could not feed."""
     inputs = [declared for declared in model.body.inputs if declared.name not in model.body.initializers]
     outputs = [declared.name for declared in model.body.outputs]
     pasts = [declared for declared in inputs if declared.name.startswith("past")]
@@ -126,11 +91,10 @@ def open_decoder(source: str | os.PathLike[str]) -> Decoder:
     if not all(isinstance(shape[1], int) and isinstance(shape[3], int) for shape in shapes):
         results = _first_step(model, inputs)
         shapes = [results[number].shape for number in presents]
-    caches = tuple(
+    return tuple(
         Cache(past.name, number, np.dtype(past.dtype), shape[1], shape[3])
         for past, number, shape in zip(pasts, presents, shapes)
     )
-    return Decoder(model, caches, outputs.index("logits") if "logits" in outputs else 0, _context_length(model, folder))
 
 
 def _first_step(model: Model, inputs: list[Declared]) -> list[Node]:
@@ -146,9 +110,7 @@ def _first_step(model: Model, inputs: list[Declared]) -> list[Node]:
 
 
 def _context_length(model: Model, folder: Path) -> int | None:
-    config = read_settings(folder, "config.json")
-    stated = [config.get("max_position_embeddings"), config.get("n_positions")]
-    stated.append(genai_settings(folder).get("context_length"))
+    """The least of what the files state and of the lengths of the rotary tables."""
     tables = (model.body.initializers.get(name) for op in grouped_attentions(model.body) for name in op.inputs[7:8])
-    stated += [table.shape[0] for table in tables if table is not None]
-    return min((int(length) for length in stated if isinstance(length, int | float)), default=None)
+    rows = [guards.pin(table.shape[0]) for table in tables if table is not None]
+    return min([*stated_lengths(folder), *rows], default=None)

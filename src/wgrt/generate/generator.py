@@ -6,6 +6,7 @@ import os
 import time
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -85,10 +86,11 @@ class Generator:
         return np.array([np.pad(row, (pad, 0), "edge") for row, pad in zip(rows, pads)], np.int32), pads
 
     def _plans_for(self, batch: int, method: Method) -> Plans:
-        key = batch, method
-        plans = self._plans.pop(key, None) or Plans(
-            Supply.of(step_model(self._decoder, *key)), self._context, self._weights
-        )
+        key, decoder = (batch, method), self._decoder
+        if (plans := self._plans.pop(key, None)) is None:
+            variant = "generate", key, decoder.caches, decoder.logits
+            supply = Supply(decoder.model.source, partial(step_model, decoder, *key), variant)
+            plans = Plans(supply, self._context, self._weights)
         self._plans = dict([*self._plans.items(), (key, plans)][-MAX_METHODS:])
         return plans
 

@@ -55,8 +55,9 @@ class Sampling:
 
     @property
     def method(self) -> Method:
-        drawn = self.temperature > 1e-6 and self.top_k != 1
-        return Method(not drawn, int(self.top_k) * drawn, drawn and self.top_p < 1, self.repetition_penalty != 1)
+        drawn = bool(self.temperature > 1e-6 and self.top_k != 1)
+        nucleus, penalised = drawn and bool(self.top_p < 1), bool(self.repetition_penalty != 1)
+        return Method(not drawn, int(self.top_k) if drawn else 0, nucleus, penalised)
 
     def numbers(self, uniforms: np.ndarray) -> np.ndarray:
         """The input that `choose` reads, with one draw from [0, 1) for each row."""

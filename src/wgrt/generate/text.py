@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Iterable, Iterator
 from datetime import datetime
 from functools import partial
@@ -15,9 +16,10 @@ from jinja2.parser import Parser
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from wgrt.errors import Error, InvalidArgument, NoSuchFile
-from wgrt.generate.decoder import genai_settings, read_settings
+from wgrt.generate.settings import read_settings, stated_stop_ids
 
 _UNFINISHED = "\N{REPLACEMENT CHARACTER}"  # what a character decodes to while some of its bytes are still to come
+_UNDECODED = re.compile("[\ud800-\udfff]")  # how Python holds the bytes of an argument or of stdin that are no text
 _LONGEST_CHARACTER = 4  # bytes, each of which may be a token
 
 
@@ -41,15 +43,13 @@ class Text:
         self._special = {name: text for name, text in texts.items() if isinstance(text, str)}
 
     def stop_ids(self) -> set[int]:
-        files = ("generation_config.json", "config.json")
-        stated = [read_settings(self._folder, name).get("eos_token_id") for name in files]
-        stated.append(genai_settings(self._folder).get("eos_token_id"))
-        if "eos_token" in self._special:
-            stated.append(self._tokenizer.token_to_id(self._special["eos_token"]))
-        return {token for ids in stated for token in (ids if isinstance(ids, list) else [ids]) if token is not None}
+        named = self._tokenizer.token_to_id(self._special["eos_token"]) if "eos_token" in self._special else None
+        return stated_stop_ids(self._folder) | ({named} if named is not None else set())
 
     def encode(self, text: str, add_special_tokens: bool = True) -> list[int]:
         """A tokenizer may have been saved with the padding and truncation of its training, so both are off."""
+        if stray := _UNDECODED.search(text):
+            raise InvalidArgument(f"The text cannot be read at the byte {ord(stray[0]) & 255:#x}. Save it as UTF-8.")
         encoding = self._tokenizer.encode(text, add_special_tokens=add_special_tokens, padding=None, truncation=None)
         return list(encoding.ids)
 
@@ -58,8 +58,9 @@ class Text:
         file, template = self._folder / "chat_template.jinja", self._settings.get("chat_template")
         template = _read(file) if file.is_file() else template
         if isinstance(template, list):
-            template = next((entry["template"] for entry in template if entry["name"] == "default"), None)
-        if not template:
+            named = (entry for entry in template if isinstance(entry, dict) and entry.get("name") == "default")
+            template = next(named, {}).get("template")
+        if not template or not isinstance(template, str):
             raise InvalidArgument(f"{self._folder} has no chat template, so this model cannot chat.")
         sandbox = ImmutableSandboxedEnvironment(
             trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols", _Generation]

@@ -6,15 +6,13 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
-
-import numpy as np
 
 from wgrt.engine.supply import open_model
 from wgrt.errors import InvalidArgument
 from wgrt.session.feeds import Signature
 from wgrt.session.inference import InferenceSession
 from wgrt.tools import Report, progress
+from wgrt.tools.arrays import describe, tensors
 from wgrt.tools.draw import draw
 from wgrt.tools.inputs import Feeds, read_inputs
 
@@ -86,18 +84,9 @@ def assignments(arguments: Iterable[str], flag: str) -> dict[str, str]:
 
 
 def _numbers(text: str, flag: str, example: str, most: int = 32) -> tuple[int, ...]:
-    parts = re.split(r"\s*[,x]\s*", text.strip("[](), "))
+    if most > 1 and text in ("[]", "()"):  # the shape of a scalar
+        return ()
+    parts = re.split(r"\s*[,xX]\s*", text.strip("[](), "))
     if len(parts) > most or not all(re.fullmatch("[0-9]{1,10}", part) for part in parts):
         raise InvalidArgument(f"{flag} takes whole numbers, as in {example}, not {text!r}.")
     return tuple(map(int, parts))
-
-
-def tensors(name: str, value: Any) -> list[tuple[str, np.ndarray]]:
-    """A tensor, those of a sequence as NAME.0 and so on, or none for an optional that is absent."""
-    if isinstance(value, list):
-        return [(f"{name}.{number}", item) for number, item in enumerate(value)]
-    return [] if value is None else [(name, value)]
-
-
-def describe(name: str, array: np.ndarray) -> Report:
-    return {"name": name, "type": "string" if array.dtype == object else array.dtype.name, "shape": list(array.shape)}

@@ -24,7 +24,8 @@ from wgrt.frontend.tensors import dtype_of, type_name
 from wgrt.session.feeds import Signature
 from wgrt.session.inference import InferenceSession
 from wgrt.tools import Report, peer, progress, rounding
-from wgrt.tools.case import Case, describe, tensors
+from wgrt.tools.arrays import describe, tensors
+from wgrt.tools.case import Case
 from wgrt.tools.parts import Parts
 
 TRIALS = 4

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -12,16 +12,17 @@ import numpy as np
 
 from wgrt.engine.supply import Supply
 from wgrt.errors import InvalidArgument
-from wgrt.frontend.model import Body, Declared
+from wgrt.frontend.model import Body, Declared, Operation
 from wgrt.ir import dtypes
 from wgrt.session.feeds import no_such
 from wgrt.tools.inputs import Feeds
 
 Shape = tuple[int, ...]
 
-LENGTH, SAMPLES, IMAGE_EDGE = 16, 512, 224
+LENGTH, SAMPLES, IMAGE_EDGE, COLOURS = 16, 512, 224, 3
 MAX_BYTES = 1 << 32  # the limit of one tensor on any device
 _KEEP_VALUES = ("Cast", "Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Slice", "Expand")
+_KEEP_SHAPE = ("Cast", "Identity", "Add", "Sub", "Mul", "Div", "QuantizeLinear", "DequantizeLinear")
 _WORDS = np.array(["the", "quick", "brown", "fox", "jumps", "over", "a", "lazy", "dog"], object)
 
 
@@ -30,10 +31,10 @@ def draw(supply: Supply, given: Feeds, dims: Mapping[str, int], shapes: Mapping[
     interface = supply.interface
     fed = [v for v in interface.inputs if v.name in given or not (v.optional or v.name in interface.initializers)]
     known = {name: array.shape for name, array in given.items() if isinstance(array, np.ndarray)}
-    sizes = _Sizes(fed, {**shapes, **known}, dims)
+    sizes = _Sizes(supply, fed, {**shapes, **known}, dims)
     missing = [declared for declared in fed if declared.name not in given]
     if any(_is_cache(v) and any(isinstance(dim, str) for dim in (v.shape or ())[1::2]) for v in missing):
-        sizes.learn_heads(supply.source.path)
+        sizes.learn_heads()
     rng, feeds = np.random.default_rng(seed), Feeds()
     for declared in missing:
         assert declared.dtype is not None
@@ -53,28 +54,32 @@ def _is_cache(declared: Declared) -> bool:
 
 
 class _Sizes:
-    def __init__(self, inputs: list[Declared], shapes: Mapping[str, Shape], dims: Mapping[str, int]) -> None:
-        self._inputs, self._shapes, self._named = inputs, shapes, dict(dims)
+    def __init__(
+        self, supply: Supply, inputs: list[Declared], shapes: Mapping[str, Shape], dims: Mapping[str, int]
+    ) -> None:
+        self._supply, self._inputs, self._shapes, self._named = supply, inputs, shapes, dict(dims)
         names = [term for v in inputs for dim in v.shape or () for term in _terms(dim) if not term.isdecimal()]
-        for name in dims.keys() - names:
-            raise no_such("named dimension", name, dict.fromkeys(names))
+        if unknown := dims.keys() - names:
+            raise no_such("named dimension", min(unknown), dict.fromkeys(names))
         for declared in inputs:
             for dim, size in zip(declared.shape or (), shapes.get(declared.name, ())):
-                if isinstance(dim, str) and dims.get(dim, size) != size:
+                if not isinstance(dim, str):
+                    continue
+                if dims.get(dim, size) != size:
                     raise InvalidArgument(f"{dim} is set to {dims[dim]}, but is {size} in input {declared.name!r}.")
-                self._named.update({dim: size} if isinstance(dim, str) else {})
+                self._named[dim] = size
         cache = next(filter(_is_cache, inputs), None)
         self._caching, self.past = cache is not None, 0 if cache is None else self.shape(cache)[-2]
         first = next((v for v in inputs if v.name == "input_ids"), inputs[0] if inputs else None)
         self.length = self.shape(first)[-1] if first is not None and first.shape else LENGTH
 
-    def learn_heads(self, path: Any) -> None:
+    def learn_heads(self) -> None:
         """A cache may leave open the number and the width of its heads, which only the graph knows."""
         from wgrt.generate.decoder import open_decoder
 
         declared = {v.name: v.shape or () for v in self._inputs}
         with suppress(InvalidArgument):
-            for cache in open_decoder(path).caches:
+            for cache in open_decoder(self._supply.source.path or "").caches:
                 pairs = zip(declared[cache.past][1::2], (cache.heads, cache.head))
                 self._named.update((dim, size) for dim, size in pairs if isinstance(dim, str))
 
@@ -99,6 +104,10 @@ class _Sizes:
             return sum(int(term) if term.isdecimal() else self._size(declared, axis, term) for term in terms)
         if "batch" in str(dim) or (axis == 0 and rank > 1) or re.fullmatch(r"state|[hc]\d?", declared.name):
             size = 1
+        elif axis == 1 and rank > 2 and (channels := _channels(declared.name, self._supply.model.body)):
+            size = channels
+        elif rank == 4 and "channel" in str(dim):
+            size = COLOURS
         else:
             sound = rank == 2 and declared.dtype == dtypes.F32
             size = IMAGE_EDGE if rank == 4 else SAMPLES if sound else LENGTH
@@ -140,13 +149,29 @@ def _values(declared: Declared, shape: Shape, supply: Supply, sizes: _Sizes, rng
     )
 
 
+def _readers(name: str, body: Body, through: Collection[str], place: int) -> Iterator[Operation]:
+    """The nodes that take an input at this place among theirs, directly or `through` nodes of these types."""
+    same = {name}
+    for operation in body.operations:
+        if operation.op_type in through and operation.inputs[0] in same:
+            same.update(operation.outputs)
+        elif not same.isdisjoint(operation.inputs[place : place + 1]):
+            yield operation
+
+
 def _rows(name: str, body: Body) -> int | None:
     """Of the smallest table in which the input's values are looked up."""
-    same, rows = {name}, []
-    for operation in body.operations:
-        if operation.op_type in _KEEP_VALUES and operation.inputs[0] in same:
-            same.update(operation.outputs)
-        elif operation.op_type in ("Gather", "GatherBlockQuantized") and operation.inputs[1] in same:
-            table = body.initializers.get(operation.inputs[0])
-            rows += [] if table is None else [table.shape[operation.attributes.get("axis", 0)]]
+    rows = [
+        body.initializers[op.inputs[0]].shape[op.attributes.get("axis", 0)]
+        for op in _readers(name, body, _KEEP_VALUES, place=1)
+        if op.op_type in ("Gather", "GatherBlockQuantized") and op.inputs[0] in body.initializers
+    ]
     return min((count for count in rows if isinstance(count, int)), default=None)
+
+
+def _channels(name: str, body: Body) -> int | None:
+    """Of a convolution that reads the input."""
+    for op in _readers(name, body, _KEEP_SHAPE, place=0):
+        if op.op_type == "Conv" and op.inputs[1] in body.initializers:
+            return body.initializers[op.inputs[1]].shape[1] * op.attributes.get("group", 1)
+    return None

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import json
 import os
 import re
 import zlib
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile
@@ -16,11 +14,11 @@ import numpy as np
 
 from wgrt.errors import InvalidArgument, NoSuchFile
 from wgrt.frontend.model import Declared
-from wgrt.ir import dtypes
 from wgrt.session.feeds import Signature
+from wgrt.tools.arrays import converted
+from wgrt.tools.strict_json import from_json
 
 Feeds = dict[str, Any]
-NOT_FINITE = ("NaN", "Infinity", "-Infinity")  # JSON has no such numbers, so they are written as strings
 _NUMBERED = re.compile(r"input_(\d+)\.pb")  # as ONNX's test data is
 
 
@@ -48,7 +46,7 @@ def _read_argument(argument: str, signature: Signature) -> Iterator[tuple[str, A
     signature.check_input_name(name)
     if Path(text).suffix.lower() not in _READERS:
         try:
-            yield name, _parse_json(text)
+            yield name, from_json(text)
         except (ValueError, RecursionError) as error:
             raise InvalidArgument(f"Input {name!r} is neither JSON nor a file of {_KINDS}: {error}.") from None
         return
@@ -108,25 +106,11 @@ def _read_tensor(path: Path) -> Any:
     return {tensor.name: array} if tensor.name else array
 
 
-def _parse_json(text: str | bytes) -> Any:
-    def unique(pairs: Sequence[tuple[str, Any]]) -> Mapping[str, Any]:
-        if repeated := [key for key, count in Counter(key for key, _ in pairs).items() if count > 1]:
-            raise ValueError(f"it has the key {repeated[0]!r} twice")
-        return dict(pairs)
-
-    try:
-        return json.loads(text, object_pairs_hook=unique)
-    except json.JSONDecodeError as error:
-        rest = error.doc[error.pos : error.pos + 20].partition("\n")[0]
-        found = f"where it has {rest!r}" if rest else "where it ends"
-        raise ValueError(f"{error.msg} at line {error.lineno}, column {error.colno}, {found}") from None
-
-
 _READERS: dict[str, Callable[[Path], Any]] = {
     ".npy": _read_numpy,
     ".npz": _read_numpy,
     ".pb": _read_tensor,
-    ".json": lambda path: _parse_json(path.read_bytes()),
+    ".json": lambda path: from_json(path.read_bytes()),
 }
 _KINDS = ".npy, .npz, .pb or .json"
 
@@ -141,44 +125,3 @@ def _feed(declared: Declared, value: Any) -> Any:
     if not isinstance(value, list):
         raise InvalidArgument(f"{what} is a sequence, so it must be a JSON list of tensors.")
     return [converted(item, dtype, what) for item in value]
-
-
-def converted(value: Any, dtype: np.dtype, what: str) -> np.ndarray:
-    """An array or nested lists in a model's type. Floats may be rounded, but no other value may change."""
-    array = value if isinstance(value, np.ndarray) else np.array(value, object)
-    array = array.astype(object) if array.dtype.kind == "U" else array
-    if array.dtype == object:
-        _check_elements(array, dtype, what)
-    elif dtype == dtypes.STRING or dtypes.kind(array.dtype) not in "fiub":
-        raise InvalidArgument(f"{what} holds {array.dtype}, but the model expects {_type_name(dtype)}.")
-    if array.dtype == dtype:
-        return array
-    try:
-        with np.errstate(all="ignore"):
-            if dtypes.is_float(dtype):
-                array = array.astype(np.float64)
-                result = array.astype(dtype)
-                changed = np.isfinite(array) & ~np.isfinite(result)
-            else:
-                result = array.astype(dtype)
-                changed = result != array
-    except (OverflowError, ValueError):
-        raise InvalidArgument(f"{what} holds a number that does not fit in {dtype}.") from None
-    if changed.any():
-        raise InvalidArgument(f"{what} holds {array[changed][0]}, which does not fit in {dtype}.")
-    return result
-
-
-def _check_elements(array: np.ndarray, dtype: np.dtype, what: str) -> None:
-    """NumPy would take null for NaN, and a string for the number that it spells."""
-    for item in array.reshape(-1):
-        if isinstance(item, list):
-            raise InvalidArgument(f"{what} has rows of different lengths.")
-        number = isinstance(item, int | float) or (dtypes.is_float(dtype) and item in NOT_FINITE)
-        if not (isinstance(item, str) if dtype == dtypes.STRING else number):
-            shown = json.dumps(item, default=repr)[:40]
-            raise InvalidArgument(f"{what} holds {shown}, but the model expects {_type_name(dtype)}.")
-
-
-def _type_name(dtype: np.dtype) -> str:
-    return "strings" if dtype == dtypes.STRING else dtype.name

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from wgrt.errors import Error, InvalidArgument, NoSuchFile
+from wgrt.frontend.folders import find_model
 
 USUAL_FILES = ("onnx/model.onnx", "model.onnx")
 
@@ -28,11 +29,7 @@ class ModelName:
             return _download(self)
         if self.revision is not None:
             raise InvalidArgument(f"--revision is for a Hugging Face repository, and {path} is a path.")
-        path /= self.file or ""
-        if not path.is_file():
-            from wgrt.generate.decoder import locate
-
-            path = locate(path)[0]
+        path = find_model(path / (self.file or ""))
         return path, ModelName(str(path.absolute()))
 
     def _is_repository(self) -> bool:

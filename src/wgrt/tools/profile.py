@@ -59,12 +59,12 @@ def _kernel(kernel: KernelRun, origin: float) -> Report:
     return {
         "name": kernel.name,
         "nodes": list(kernel.nodes),
-        "inputs": operands(kernel.inputs),
-        "outputs": operands(kernel.outputs),
+        "inputs": _operands(kernel.inputs),
+        "outputs": _operands(kernel.outputs),
         "start_ms": 1e3 * (kernel.start - origin),
         **_rates([kernel]),
     }
 
 
-def operands(tensors: Sequence[Operand]) -> list[Report]:
+def _operands(tensors: Sequence[Operand]) -> list[Report]:
     return [{"type": x.dtype.name, "shape": list(x.shape)} for x in tensors]

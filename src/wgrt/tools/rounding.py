@@ -14,7 +14,7 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from wgrt.ir import dtypes
-from wgrt.tools.case import tensors
+from wgrt.tools.arrays import tensors
 
 # In float32 it is dozens of roundings, since sums are long and a GPU's functions are less exact than the CPU's.
 SHAKES = {"tensor(float)": (TensorProto.FLOAT, 4e-6), "tensor(float16)": (TensorProto.FLOAT16, 1e-3)}

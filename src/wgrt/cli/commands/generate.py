@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import io
 import sys
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -31,7 +33,7 @@ def generate(
 ) -> None:
     """Generate text with a language model."""
     from wgrt.generate import Generator
-    from wgrt.generate.decoder import locate
+    from wgrt.generate.settings import locate
     from wgrt.generate.text import Text
 
     if not chat and (not prompt or system is not None):
@@ -79,10 +81,11 @@ def _timed(tokens: Iterator[int], times: list[float]) -> Iterator[int]:
 
 
 def _turns(first: str | None) -> Iterator[str]:
-    yield from [first] if first else []
-    while True:
-        try:
-            line = input("> " if sys.stdin.isatty() else "").strip()
-        except EOFError:
-            return
-        yield from [line] if line else []
+    if first:
+        yield first
+    if isinstance(sys.stdin, io.TextIOWrapper):  # so that bytes which are no text reach the tokenizer's check
+        sys.stdin.reconfigure(errors="surrogateescape")
+    with suppress(EOFError):
+        while True:
+            if line := input("> " if sys.stdin.isatty() else "").removeprefix("\N{BYTE ORDER MARK}").strip():
+                yield line

@@ -26,10 +26,10 @@ def run(
     json: Json = False,
 ) -> None:
     """Run a model once, and show or save its outputs."""
-    from wgrt.tools import outputs
+    from wgrt.tools import run
 
     with display.working():
-        report = outputs.run(case, only or (), output)
+        report = run.run(case, only or (), output)
     display.show(report, json, _text)
 
 
