@@ -1,6 +1,5 @@
 """The disk cache: a hit gives the same plan, and nothing that befalls it changes a result."""
 
-import gc
 import os
 import random
 import subprocess
@@ -13,7 +12,7 @@ import pytest
 from helpers import assert_close, model, normal
 
 import wgrt
-from wgrt.engine import cache, compiler, supply
+from wgrt.engine import cache, compiler
 
 WEIGHTS, X = normal(40, 24), normal(6, 40)
 GRAPH = "(float[N, 40] x) => (y) { t = Transpose(w) u = Transpose(t) p = MatMul(x, u) y = Relu(p) }"
@@ -59,14 +58,26 @@ def test_the_shaders_of_the_last_first_run_are_compiled_at_load(fresh_device):
     assert compiled_by_runs == [1, 0]
 
 
+def test_the_plan_is_read_ahead_though_the_note_that_it_is_deferred_is_newer(device, folder):
+    data = model("(float[] x) => (y) { y = Neg(x) }")
+    wgrt.InferenceSession(data, providers=device).run(None, {"x": X})
+    for path in folder.iterdir():
+        os.utime(path, (0, -path.name.count("-") + 5))
+    ahead = wgrt.InferenceSession(data, providers=device)._plans.supply._ahead
+    assert [type(entry) for entry in ahead.values()] == [tuple]
+
+
 def test_other_capabilities_get_their_own_plan(device_named, compiled):
     is_right(MODEL, device_named("dawn"))
     is_right(MODEL, device_named("wgpu-core"))
     assert len(compiled) == 2
 
 
-def test_a_plan_that_a_run_needed_serves_other_shapes_and_shares_the_weights(device, compiled):
-    data = model("(float[N, 40] x, float[M, 24] b) => (y) { p = MatMul(x, w) y = Add(p, b) }", w=WEIGHTS)
+@pytest.mark.parametrize("raw", [True, False])
+def test_a_plan_that_a_run_needed_serves_other_shapes_and_shares_the_weights(raw, device, compiled):
+    proto = onnx.load_from_string(model("(float[N, 40] x, float[M, 24] b) => (y) { p = MatMul(x, w) y = Add(p, b) }"))
+    proto.graph.initializer.append(onnx.helper.make_tensor("w", onnx.TensorProto.FLOAT, WEIGHTS.shape, WEIGHTS, raw))
+    data = proto.SerializeToString()
     for rows in (6, 5):
         session = wgrt.InferenceSession(data, providers=device)
         for b in (normal(rows, 24), normal(1, 24)):
@@ -201,11 +212,3 @@ def test_a_cold_start_does_not_import_onnx_nor_a_warm_one_the_compiler(tmp_path)
     command = [sys.executable, "-c", code, tmp_path / "model.onnx"]
     cold, warm = (subprocess.run(command, capture_output=True, text=True, check=True).stdout for _ in range(2))
     assert (cold, warm) == ("jinja2 wgrt.engine.compiler\n", "\n")
-
-
-def test_collection_stays_on_when_another_thread_resumes_it_just_as_a_compile_starts(monkeypatch):
-    monkeypatch.setattr(gc, "isenabled", lambda: False)  # as it was an instant before
-    with supply._without_collection():
-        pass
-    monkeypatch.undo()
-    assert gc.isenabled()

@@ -135,7 +135,8 @@ def test_unsorted_nodes_and_any_names_work_and_no_name_becomes_code_or_a_path(od
     monkeypatch.setenv("WGRT_CACHE", str(tmp_path))
     for _ in ("compiled", "from the cache"):
         session = wgrt.InferenceSession(edited(change), providers=both_drivers)
-        assert_close(session.run([name("y")], {name("x"): X})[0], Y)
+        for rows in (len(X), 1):
+            assert_close(session.run([name("y")], {name("x"): X[:rows]})[0], Y[:rows])
     shaders = [dispatch.source for stage in session._plans.replays[0].plan.stages for dispatch in stage.dispatches]
     for texts in (shaders, programs, list(map(str, tmp_path.rglob("*.plan")))):
         assert texts and not any("MARK" in text for text in texts)

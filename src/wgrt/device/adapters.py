@@ -57,11 +57,22 @@ def of_driver(name: str) -> list[Adapter]:
         return [Adapter(driver, handle) for handle in driver.adapters()]
 
 
+def _driver_names(options: DeviceOptions) -> tuple[str, ...]:
+    return drivers.NAMES if options.driver == "auto" else (options.driver,)
+
+
+def load_driver(options: DeviceOptions) -> None:
+    """Import the one that is asked first."""
+    forks.check_process()
+    with forks.LOCK:
+        drivers.driver(_driver_names(options)[0])
+
+
 def candidates(options: DeviceOptions) -> list[Adapter]:
     """The adapters that the options allow, the best first."""
     kinds = ["DiscreteGPU", "IntegratedGPU"][:: 1 if options.power_preference == "high-performance" else -1]
     found: list[Adapter] = []
-    for name in drivers.NAMES if options.driver == "auto" else [options.driver]:
+    for name in _driver_names(options):
         found += [
             adapter
             for adapter in of_driver(name)

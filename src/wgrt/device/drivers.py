@@ -8,13 +8,15 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
 
 from wgrt.device import forks, software
 from wgrt.errors import DeviceError, InvalidArgument
-from wgrt.wgsl.capabilities import Capabilities, MatrixUnits
+
+if TYPE_CHECKING:
+    from wgrt.wgsl.capabilities import Capabilities, MatrixUnits
 
 MATRICES = "chromium-experimental-subgroup-matrix"
 SPIN_SECONDS = 0.002
@@ -55,6 +57,8 @@ class Driver:
         return adapter.request_device_sync(required_features=features, required_limits=limits)
 
     def capabilities(self, device: Any) -> Capabilities:
+        from wgrt.wgsl.capabilities import Capabilities  # late, as `InferenceSession._open` explains
+
         limits = device.limits
         return Capabilities(
             f16="shader-f16" in device.features,
@@ -194,6 +198,8 @@ class Dawn(Driver):
         self.lib.wgpuInstanceWaitAny(self.native.get_wgpu_instance(), 1, waiting, 10_000_000 if waited else 0)
 
     def matrix_units(self, device: Any) -> MatrixUnits | None:
+        from wgrt.wgsl.capabilities import MatrixUnits
+
         if not {MATRICES, "shader-f16", "subgroups"} <= device.features:
             return None
         usable = [

@@ -6,13 +6,15 @@ import os
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from wgrt.device import shaders
 from wgrt.device.drivers import Driver
 from wgrt.errors import DeviceError
-from wgrt.plan.data import Dispatch
 from wgrt.workers import Workers
+
+if TYPE_CHECKING:
+    from wgrt.plan.data import Dispatch
 
 CAPACITY = 2048
 

@@ -47,7 +47,7 @@ class _Wish:
 class Replay:
     """It takes one run at a time. Other threads can use the device during its host steps."""
 
-    def __init__(self, context: Context, plan: Plan, upload_weights: Callable[[], Mapping[int, Lease]]) -> None:
+    def __init__(self, context: Context, plan: Plan, weights: Mapping[int, Lease]) -> None:
         self.context, self.plan = context, plan
         self._inputs, self._outputs = leaves(plan.inputs.values()), leaves(plan.outputs or ())
         self._structure, self._input_slots = structure(plan.inputs), [tensor.slot for tensor in self._inputs]
@@ -60,8 +60,7 @@ class Replay:
         self.sizes: dict[str, int] = {}  # of the last run
         with context.working():
             self._stages = self._bound_stages()
-            with context.pipelines.compiling(d for stage in self._stages for d in stage.certain()):
-                self._fixed = {STATUS_SLOT: context.storage.acquire(4), **upload_weights()}
+            self._fixed = {STATUS_SLOT: context.storage.acquire(4), **weights}
         self._buffers: list[Any] = [None] * plan.slots
         for slot, lease in self._fixed.items():
             self._buffers[slot] = lease.buffer

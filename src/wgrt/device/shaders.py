@@ -7,8 +7,10 @@ import logging
 import os
 import re
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from wgrt.plan.data import Dispatch
+if TYPE_CHECKING:
+    from wgrt.plan.data import Dispatch
 
 
 def show(dispatch: Dispatch) -> None:

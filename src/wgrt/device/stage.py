@@ -13,7 +13,7 @@ from wgrt.device.context import Context
 from wgrt.device.pool import Buffer
 from wgrt.device.recorder import Call
 from wgrt.ir import symbolic as sym
-from wgrt.plan.data import Dispatch, Stage, Tensor
+from wgrt.plan.data import Stage, Tensor
 from wgrt.plan.sizes import evaluator
 from wgrt.wgsl.shader import fold_groups
 
@@ -130,10 +130,6 @@ class BoundStage:
             }
             chosen.update(k for k, condition in enumerate(self._evaluate(trial)[4]) if condition >= 0)
         return {number for number, k in enumerate(self._grid_of) if k in chosen}
-
-    def certain(self) -> list[Dispatch]:
-        """The dispatches that every run needs."""
-        return [dispatch for dispatch in self.stage.dispatches if dispatch.when == 0]
 
     def _compile(self, numbers: Iterable[int]) -> None:
         missing = {k: self.stage.dispatches[k] for k in numbers if self._pipelines[k] is None}

@@ -7,16 +7,18 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from wgrt.device.context import Context
 from wgrt.device.recorder import Call
-from wgrt.device.stage import BoundStage, Sized
 from wgrt.errors import DeviceError
-from wgrt.plan.data import Dispatch
 from wgrt.scopes import setting
+
+if TYPE_CHECKING:
+    from wgrt.device.stage import BoundStage, Sized
+    from wgrt.plan.data import Dispatch
 
 _CALLS_PER_SET = 1024
 _INSIDE_PASSES = {"chromium-experimental-timestamp-query-inside-passes", "timestamp-query-inside-passes"}

@@ -26,6 +26,7 @@ from wgrt.frontend.source import Place, Source
 from wgrt.ir import dtypes, fold, graph
 from wgrt.ir import symbolic as sym
 from wgrt.ir.evaluate import evaluate
+from wgrt.ir.interning import Interned
 from wgrt.ir.packed import Words
 from wgrt.plan import codec
 
@@ -41,6 +42,7 @@ _RECORDS = {
     *(graph.Reduce, graph.MatMul, graph.PackedMatMul, Words),
 }
 _DAMAGED = (OSError, EOFError, RuntimeError, zipfile.BadZipFile, errors.Error, *codec.MALFORMED)
+_constants = Interned()  # by content, so that the plans of several entries share them on the device
 _log = logging.getLogger("wgrt.cache")
 
 
@@ -107,7 +109,9 @@ class Shelf:
 
         def constant(dtype: np.dtype, stored: np.dtype, shape: tuple[int, ...], offset: int) -> graph.Node:
             node = graph.Constant(shape, dtype, (), array := np.ndarray(shape, stored, arrays, offset))
-            return graph.intern(node) if array.size <= fold.SMALL else node
+            if array.size <= fold.SMALL:
+                return graph.intern(node)
+            return _constants.first((dtype, stored, shape, hashlib.sha256(array.tobytes()).digest()), node)
 
         source = self._source
         return codec.read(
@@ -138,7 +142,7 @@ class Shelf:
             return "array", (node.dtype, array.dtype, array.shape, offset)
 
         table = codec.write(value, _RECORDS, other)
-        files = {location: self._source.digest(location) for location in self._source.external}
+        files = self._source.digests()
         members: dict[str, Any] = {
             "entry.json": json.dumps({"name": name, "files": files, "table": table}).encode(),
             "arrays": arrays,

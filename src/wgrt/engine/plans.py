@@ -20,12 +20,14 @@ from wgrt.engine.memory import Memory, remembering
 from wgrt.engine.supply import Supply
 from wgrt.engine.weights import upload
 from wgrt.frontend.model import Model, Shapes
+from wgrt.haste import collect_meanwhile, hurrying
 from wgrt.ir import guards
 from wgrt.ir.graph import Node
 from wgrt.ir.program import Nested, map_nested
-from wgrt.plan.matching import variants
+from wgrt.plan.matching import foreseen
 
 MAX_PLANS = 16
+_TOO_DEEP = "The model's arithmetic on its sizes nests too deeply."  # only graphs are walked without recursion
 
 
 def _shapes(feeds: Mapping[str, Nested[Array]]) -> Shapes:
@@ -60,23 +62,28 @@ class Plans:
             pass
         except guards.ShapeError as error:
             raise errors.InvalidGraph(str(error)) from None
+        except RecursionError:
+            raise errors.NotImplemented(_TOO_DEEP) from None
 
+    @hurrying()
     def _compile(self, shapes: Shapes | None, reported: Mapping[str, int]) -> Replay:
-        def while_shaders_compile() -> dict[int, Lease]:
-            with self.context.pipelines.compiling(variants(supplied.plan, shapes or self.supply.first_shapes)):
-                leases = upload(supplied.weights, self._weights, self.context, self.supply.source)
-                supplied.save()
-            return leases
-
-        try:
-            with remembering(None if self._in_loop else self._memory):
-                supplied = self.supply.plan(self.caps, shapes, reported)
-            return Replay(self.context, supplied.plan, while_shaders_compile)
-        except RecursionError:  # graphs are walked without recursion, but expressions are not
-            raise errors.NotImplemented("The model's arithmetic on its sizes nests too deeply.") from None
+        context, supply = self.context, self.supply
+        with remembering(None if self._in_loop else self._memory):
+            supplied = supply.plan(self.caps, shapes, reported)
+        with context.working(), context.pipelines.compiling(foreseen(supplied.plan, shapes or supply.first_shapes)):
+            replay = Replay(context, supplied.plan, upload(supplied.weights, self._weights, context, supply.source))
+            supplied.save()
+            collect_meanwhile()
+        return replay
 
     def run(self, feeds: Mapping[str, Nested[Array]], wanted: Mapping[int, bool]) -> dict[int, Any]:
         """`feeds` are in the model's order. See `Replay.run` for the rest."""
+        try:
+            return self._run(feeds, wanted)
+        except RecursionError:
+            raise errors.NotImplemented(_TOO_DEEP) from None
+
+    def _run(self, feeds: Mapping[str, Nested[Array]], wanted: Mapping[int, bool]) -> dict[int, Any]:
         reported: dict[str, int] = {}
         perform = partial(self._host.perform, self.seeds.getrandbits(31))  # one seed, even if the run starts again
         self.context.check()  # first, since a forked child may have inherited the lock from a thread that it lacks

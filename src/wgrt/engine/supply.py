@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import gc
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from importlib import import_module
@@ -12,8 +10,10 @@ from typing import Any
 
 from wgrt.engine import cache
 from wgrt.frontend.model import Interface, Model, Shapes
+from wgrt.frontend.overrides import Overrides
 from wgrt.frontend.registry import Operator
-from wgrt.frontend.source import Overrides, PathOrBytes, Source
+from wgrt.frontend.source import PathOrBytes, Source
+from wgrt.haste import hurrying
 from wgrt.ir import guards
 from wgrt.ir.graph import Node
 from wgrt.plan.data import Plan
@@ -28,18 +28,6 @@ class Supplied:
     plan: Plan
     weights: dict[int, Node]
     save: Callable[[], None] = lambda: None
-
-
-@contextmanager
-def _without_collection() -> Iterator[None]:
-    """Compiling makes millions of objects and few cycles, and looking for those takes a fifth of its time."""
-    if enabled := gc.isenabled():  # only a thread that will turn it on again may turn it off
-        gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
 
 
 class Supply:
@@ -61,7 +49,7 @@ class Supply:
         return Supply(self.source, lambda: model, self._shelf and self._shelf.variant_for(model))
 
     @cached_property
-    @_without_collection()
+    @hurrying()
     def model(self) -> Model:
         self.source.check_unchanged()
         return self._read()
@@ -84,17 +72,19 @@ class Supply:
         if self._shelf and shapes != self.first_shapes:
             self._shelf.put("shapes", shapes)
 
-    @_without_collection()
+    @hurrying()
     def read_ahead(self) -> Interface:
         """Do what needs no device, while that opens: read the plan that was used last, or else the model."""
         interface, shelf = self.interface, self._shelf
-        if shelf and (names := shelf.names("plan")):
-            self._ahead = {names[0]: shelf.get(names[0])}
+        for name in shelf.names("plan")[:2] if shelf else ():  # one may only say that the plan is deferred
+            self._ahead[name] = shelf and shelf.get(name)
+            if isinstance(self._ahead[name], tuple):
+                break
         else:
             import_module("wgrt.engine.compiler")
         return interface
 
-    @_without_collection()
+    @hurrying()
     def plan(self, caps: Capabilities, shapes: Shapes | None, reported: Mapping[str, int]) -> Supplied:
         """For a run with these input shapes and reported numbers, or for the likely runs. See `compile_model`."""
         self.source.check_unchanged()

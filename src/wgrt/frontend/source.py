@@ -8,13 +8,14 @@ from __future__ import annotations
 import hashlib
 import mmap
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeAlias
 
 import numpy as np
 
 from wgrt import errors
+from wgrt.frontend.overrides import Overrides
 from wgrt.ir import dtypes, fold
 from wgrt.ir.graph import Node
 from wgrt.workers import Workers
@@ -38,15 +39,6 @@ class _Mapped:
     path: Path
     data: mmap.mmap | bytes
     stamp: tuple[int, int, int]
-
-
-@dataclass
-class Overrides:
-    """Weights that the caller gives apart from the model."""
-
-    folder: str = ""  # of the external data, if the model is given as bytes
-    files: dict[str, np.ndarray] = field(default_factory=dict)  # the bytes of external data, by location
-    tensors: dict[str, np.ndarray] = field(default_factory=dict)  # initializers, by name
 
 
 class Source:
@@ -127,6 +119,10 @@ class Source:
                 pieces = b"".join(threads.map(piece, range(0, data.size, HASHED_AT_ONCE)))
             self._digests[location] = hashlib.sha256(pieces).hexdigest()
         return self._digests[location]
+
+    def digests(self) -> dict[str, str]:
+        """By location, of each file that has been used."""
+        return {location: self.digest(location) for location in (OWN, *self.external)}
 
     def release_pages(self) -> None:
         """Let go of what has been read of the mapped files. It is read again if it is needed."""

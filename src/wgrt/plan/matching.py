@@ -38,12 +38,13 @@ def sizes_of(plan: Plan, shapes: Mapping[str, Nested[Any]]) -> dict[str, int] | 
     return sizes if fits else None
 
 
-def variants(plan: Plan, shapes: Mapping[str, Nested[Any]]) -> list[Dispatch]:
-    """The dispatches of the first stage that depend on the sizes, and that a run with these shapes would choose."""
-    sizes, stage = sizes_of(plan, shapes), plan.stages[0]
-    if sizes is None or any(sym.evaluate(guard, sizes) < 0 for guard in stage.guards):
-        return []
-    return [dispatch for dispatch in stage.dispatches if dispatch.when != 0 and sym.evaluate(dispatch.when, sizes) >= 0]
+def foreseen(plan: Plan, shapes: Mapping[str, Nested[Any]]) -> list[Dispatch]:
+    """The dispatches that every run needs, and those of the first stage that a run with these shapes would choose."""
+    certain = [dispatch for stage in plan.stages for dispatch in stage.dispatches if dispatch.when == 0]
+    sizes, first = sizes_of(plan, shapes), plan.stages[0]
+    if sizes is None or any(sym.evaluate(guard, sizes) < 0 for guard in first.guards):
+        return certain
+    return certain + [dispatch for dispatch in first.dispatches if sym.evaluate(dispatch.when, sizes) >= 0]
 
 
 def admits(plan: Plan, shapes: Mapping[str, Nested[Any]], reported: Mapping[str, int]) -> bool:

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache, partial
+from itertools import count
 
+from wgrt.ir import symbolic as sym
 from wgrt.ir.symbolic import Atom, Dim
 
 _FORMS = {
@@ -13,12 +16,27 @@ _FORMS = {
     "max": "{0} if {0} > {1} else {1}",
 }
 
+Evaluator = Callable[[Mapping[str, int]], tuple[list[int], ...]]
 
-def evaluator(*groups: Sequence[Dim]) -> Callable[[Mapping[str, int]], tuple[list[int], ...]]:
+
+def evaluator(*groups: Sequence[Dim]) -> Evaluator:
     """A function from the run's sizes by name to the values of each group of expressions.
 
-    Its text holds only numbers and operators: names are looked up through a table.
+    Its first call interprets them, since compiling takes several times as long and many sessions see only one shape.
     """
+    calls, compiled = count(), cache(partial(_compiled, groups))
+
+    def evaluate(sizes: Mapping[str, int]) -> tuple[list[int], ...]:
+        if next(calls):
+            return compiled()(sizes)
+        known = dict(sizes)
+        return tuple([sym.evaluate(x, known) for x in group] for group in groups)
+
+    return evaluate
+
+
+def _compiled(groups: Sequence[Sequence[Dim]]) -> Evaluator:
+    """Its text holds only numbers and operators: names are looked up through a table."""
     lines: list[str] = []
     local: dict[Atom | Dim, str] = {}
     names: list[str] = []

@@ -6,16 +6,18 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from functools import lru_cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from wgrt.device.context import Array, Context, DeviceTensor
 from wgrt.errors import InvalidArgument
-from wgrt.frontend.model import Declared, Interface
 from wgrt.frontend.tensors import type_name
-from wgrt.ir.program import Nested
 from wgrt.session.values import OrtValue, native
+
+if TYPE_CHECKING:
+    from wgrt.frontend.model import Declared, Interface
+    from wgrt.ir.program import Nested
 
 
 @dataclass(frozen=True)

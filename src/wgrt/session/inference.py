@@ -8,23 +8,33 @@ from collections.abc import Callable, Mapping, Sequence
 from copy import copy, deepcopy
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from wgrt.device.context import Context
-from wgrt.engine.plans import Plans
-from wgrt.engine.supply import open_model
 from wgrt.errors import Error, InvalidArgument, InvalidGraph
-from wgrt.frontend.source import OWN, Source
+from wgrt.haste import collect_meanwhile, hurrying
 from wgrt.session import environment, profiling
 from wgrt.session.binding import IOBinding
 from wgrt.session.environment import OrtEpDevice, OrtMemoryInfo, lacking, without_effect
 from wgrt.session.feeds import NodeArg, Signature, describe, no_such
 from wgrt.session.options import RunOptions, SessionOptions
-from wgrt.session.providers import CPU, WEBGPU, Providers, get_available_providers, open_context, webgpu_options
+from wgrt.session.providers import (
+    CPU,
+    WEBGPU,
+    Providers,
+    get_available_providers,
+    load_driver,
+    open_context,
+    webgpu_options,
+)
 from wgrt.session.values import OrtValue, as_dtype, on_device
 from wgrt.workers import Workers
+
+if TYPE_CHECKING:
+    from wgrt.engine.plans import Plans
+    from wgrt.frontend.source import Source
 
 _KEYWORDS = ("enable_fallback", "disabled_optimizers", "read_config_from_model")  # ONNX Runtime's; they have no effect
 _ARGUMENTS = ("sess_options", "providers", "provider_options", *_KEYWORDS)
@@ -94,13 +104,23 @@ class InferenceSession:
         return profiling.Trace(self._sess_options.profile_file_prefix) if self._sess_options.enable_profiling else None
 
     def _open(self, webgpu: Mapping[str, Any], trace: profiling.Trace | None) -> _Opened:
+        """Opening a device is mostly waiting for its driver. So that starts first, and all else is done meanwhile,
+        even the importing of the engine and of the graph.
+        """
         options = self._sess_options
-        with profiling.span("session_initialization", trace):
+        with profiling.span("session_initialization", trace), hurrying():
+            load_driver(webgpu)
             with Workers(1, "wgrt-open") as thread:
                 opening = thread.submit(open_context, webgpu)
+                from wgrt.engine.supply import open_model
+
                 supply = open_model(self._model_source, options._operators, options._dimensions, options._overrides)
                 self._check_unchanged(supply.source)
                 signature = Signature(supply.read_ahead())
+                from wgrt.engine.plans import Plans
+
+                if not opening.done():
+                    collect_meanwhile()
             plans = Plans(supply, opening.result())
             plans.seeds.seed(environment.seed)
             plans.prepare()
@@ -109,7 +129,7 @@ class InferenceSession:
     def _check_unchanged(self, source: Source) -> None:
         for location, digest in self._model_digests.items():
             if source.digest(location) != digest:
-                what = source.path if location == OWN else source.external[location].path
+                what = source.external[location].path if location in source.external else source.path
                 raise InvalidGraph(f"{what} has changed since the session was pickled.")
 
     @property
@@ -136,8 +156,7 @@ class InferenceSession:
             raise InvalidArgument("A session that was given a `device` cannot be pickled. Choose one by its options.")
         digests = self._model_digests
         if self._held is not None:
-            source = self._held.plans.supply.source
-            digests = {location: source.digest(location) for location in (OWN, *source.external)}
+            digests = self._held.plans.supply.source.digests()
         return vars(self) | {"_held": None, "_model_digests": digests}
 
     def get_inputs(self) -> list[NodeArg]:

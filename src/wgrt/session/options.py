@@ -13,8 +13,8 @@ import numpy as np
 
 from wgrt import errors
 from wgrt.device.options import whole_number
+from wgrt.frontend.overrides import Overrides
 from wgrt.frontend.registry import Operator
-from wgrt.frontend.source import Overrides
 from wgrt.session.environment import OrtEpDevice, lacking, without_effect
 from wgrt.session.feeds import no_such
 from wgrt.session.providers import CONFIG_PREFIX, checked_option, webgpu_options

@@ -14,7 +14,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -23,9 +23,10 @@ from wgrt.errors import InvalidArgument
 from wgrt.files import replacing
 from wgrt.frontend.tensors import type_name
 from wgrt.ir import dtypes
-from wgrt.ir import symbolic as sym
-from wgrt.plan.data import Tensor
 from wgrt.session.providers import WEBGPU
+
+if TYPE_CHECKING:
+    from wgrt.plan.data import Tensor
 
 GPU_TRACK = 0  # the `tid` of kernels in a trace
 MAX_RECORDS = 1_000_000  # of kernels, and of spans; a server that is left profiling must not fill its memory
@@ -185,6 +186,8 @@ def _span(name: str, own: Profile | None) -> Iterator[None]:
 
 
 def _kernel_run(timed: Timed, origin: float) -> KernelRun:
+    from wgrt.ir import symbolic as sym
+
     dispatch, sizes = timed.dispatch, dict(timed.sizes)
 
     def operands(tensors: Sequence[Tensor]) -> tuple[Operand, ...]:

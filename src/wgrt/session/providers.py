@@ -9,6 +9,7 @@ from dataclasses import fields
 from typing import Any
 
 from wgrt import errors
+from wgrt.device import adapters
 from wgrt.device.context import Context, context
 from wgrt.device.options import DeviceOptions, whole_number
 from wgrt.session.feeds import no_such
@@ -94,6 +95,12 @@ def checked_option(name: str, value: Any) -> tuple[str, Any]:
     if name in _REFUSED and value != "0":
         raise errors.NotImplemented(f"Option {name} is {value!r}, but wgrt has only 0.")
     return name, value
+
+
+def load_driver(options: Mapping[str, Any]) -> None:
+    """The part of `open_context` that is all Python, and that other threads would only slow down."""
+    if options.get("device") is None:
+        adapters.load_driver(DeviceOptions.resolve({name: options[name] for name in options.keys() & {"driver"}}))
 
 
 def open_context(options: Mapping[str, Any]) -> Context:
