@@ -191,6 +191,10 @@ def test_composing_needs_no_device():
         lambda n: round(6 / n) + int(n * 1.5),
         lambda n: {1: 5}.get(n, 6),
         lambda n: int(f"{n}{n!s}") + int(np.int32(2) * n) + len(np.zeros(n)),
+        lambda n: (n >> 1) + (n << 2) + (1 << n) + (-n >> 1) + (64 >> n),
+        lambda n: (n & 6) + (1 | n) + (n ^ 3) + ~n,
+        lambda n: abs(n - 3) + round(+n) + (n - 1).bit_length(),
+        lambda n: sum(divmod(n, 3)) + sum(divmod(7, n)),
     ],
 )
 def test_a_dimension_acts_as_the_number_that_is_bound(factor):
@@ -233,20 +237,6 @@ def test_a_dimension_can_be_a_uniform_of_floats():
     shared = compute.Routine(lambda x: shares(x=x, n=x.size, sides=x.shape), {"x": Slot("f4", "rows", "columns")})
     assert_array_equal(shared(x=[[4, 8]]), [[2, 4]])
     assert_array_equal(shared(x=[[4, 8], [0, 2]]), [[2, 4], [0, 1]])
-
-
-@pytest.mark.parametrize(
-    "factor",
-    [
-        lambda n: (n >> 1) + (n << 2) + (1 << n) + (-n >> 1) + (64 >> n),
-        lambda n: (n & 6) + (1 | n) + (n ^ 3) + ~n,
-        lambda n: abs(n - 3) + round(+n) + (n - 1).bit_length(),
-        lambda n: sum(divmod(n, 3)) + sum(divmod(7, n)),
-    ],
-    ids=["shifts", "bits", "functions", "divmod"],
-)
-def test_a_dimension_has_the_operators_of_an_int(factor):
-    test_a_dimension_acts_as_the_number_that_is_bound(factor)
 
 
 @pytest.mark.parametrize(("dtype", "count"), [("u4", lambda n: 4 - n), ("i4", lambda n: n << 29)])

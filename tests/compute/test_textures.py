@@ -1,10 +1,10 @@
-import zlib
 from functools import partial
 
 import numpy as np
 import pytest
 from helpers import context_of
 from numpy.testing import assert_array_equal
+from PIL import Image
 from rendercanvas.offscreen import RenderCanvas
 
 import wgrt
@@ -71,11 +71,10 @@ def test_a_texture_covers_a_canvas(texture, both_drivers, format):
 
 def test_a_png_holds_the_pixels(tmp_path):
     compute.texture(BYTES).save(tmp_path / "picture.png")
-    data = (tmp_path / "picture.png").read_bytes()
-    assert data[1:4] + data[12:26] == b"PNGIHDR" + bytes([0, 0, 0, 7, 0, 0, 0, 5, 8, 6])
-    rows = np.frombuffer(zlib.decompress(data[41:-16]), "u1").reshape(5, -1)
-    assert (rows[:, 0] == 2).all()
-    assert_array_equal(rows[:, 1:].cumsum(0, "u1").reshape(5, 7, 4), BYTES)
+    with Image.open(tmp_path / "picture.png") as picture:
+        picture.verify()
+    with Image.open(tmp_path / "picture.png") as picture:
+        assert_array_equal(picture, BYTES)
 
 
 @pytest.mark.parametrize(

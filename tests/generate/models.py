@@ -19,7 +19,7 @@ def _signature(layers, heads, inputs="", head=HEAD):
 
 
 @cache
-def plain(layers=2, positions=True, hidden=LOWEST):
+def plain(layers=2, positions=True, hidden=LOWEST, masked=True):
     """As PyTorch exports a GPT: learned positions, the cache as Concat, and the mask spelled out."""
     weights = {"words": normal(VOCABULARY, WIDTH), "places": normal(CONTEXT, WIDTH), "gain": 1 + normal(WIDTH) / 8}
     weights |= {"head": normal(WIDTH, VOCABULARY, scale=0.3), "scale": np.float32(HEAD**-0.5)}
@@ -66,7 +66,12 @@ def plain(layers=2, positions=True, hidden=LOWEST):
             out{n} = MatMul(joined{n}, o{n})
             x{n + 1} = Add(x{n}, out{n})"""
     text += f" last = LayerNormalization(x{layers}, gain) logits = MatMul(last, head)"
-    return model(f"{_signature(layers, HEADS, 'int64[B, S] position_ids,' * positions)} {{ {text} }}", **weights)
+    signature = _signature(layers, HEADS, "int64[B, S] position_ids," * positions)
+    if not masked:  # it makes its own mask, of ones
+        signature = signature.replace("int64[B, T] attention_mask,", "")
+        text = f"""past = Shape<start = 2, end = 3>("past_key_values.0.key") new = Shape<start = 1>(input_ids)
+            both = Add(past, new) row = Concat<axis = 0>(second, both) attention_mask = Expand(one, row) {text}"""
+    return model(f"{signature} {{ {text} }}", **weights)
 
 
 @cache

@@ -126,6 +126,7 @@ def test_a_token_outside_the_vocabulary_spoils_nothing(export, shared):
     assert list(generator.generate([1, 5, 2], 3)) == greedy(export(), [1, 5, 2], 3)
 
 
-def test_unequal_prompts_need_positions(shared):
-    with pytest.raises(InvalidArgument, match="no position_ids"):
-        shared(plain(positions=False)).generate([[1, 2], [3]])
+@pytest.mark.parametrize("lacking", [{"positions": False}, {"masked": False}])
+def test_unequal_prompts_need_positions_and_a_mask(lacking, shared):
+    with pytest.raises(InvalidArgument, match="no position_ids or no attention_mask"):
+        shared(plain(**lacking)).generate([[1, 2], [3]])

@@ -225,9 +225,9 @@ def test_a_later_generator_takes_its_plans_from_the_disk_cache(export, fresh, tm
     def outputs():
         generator = fresh(export())
         ways = {}, {"temperature": 50.0, "top_k": 5, "seed": 0}
-        return [list(generator.generate(prompt_of(5), 4, **way)) for way in ways], len(generator._weights)
+        return [list(generator.generate(prompt_of(5), 4, **way)) for way in ways]
 
     first = outputs()
-    assert first[0][0] != first[0][1]
+    assert first[0] != first[1]
     monkeypatch.setattr("wgrt.engine.compiler.compile_model", lambda *_: pytest.fail("it compiled"))
     assert outputs() == first

@@ -40,17 +40,14 @@ class Decoder:
     context_length: int | None
 
     @property
-    def has_positions(self) -> bool:
-        return any(declared.name == "position_ids" for declared in self.model.body.inputs)
-
-    @property
     def takes_padding(self) -> bool:
         """Whether rows can be padded on the left. GroupQueryAttention is told of that only in the outermost graph."""
         body = self.model.body
         inner = [*self.model.functions.values(), *(graph for op in body.operations for graph in op.bodies())]
         if any(op.op_type == "GroupQueryAttention" for op in support.operations(inner)):
             return False
-        return self.has_positions or bool(grouped_attentions(body))
+        inputs = {declared.name for declared in body.inputs}
+        return {"position_ids", "attention_mask"} <= inputs or bool(grouped_attentions(body))
 
 
 def grouped_attentions(body: Body) -> list[Operation]:
