@@ -53,23 +53,28 @@ def _cells(column: pa.ChunkedArray, declared: Declared, name: str) -> list[np.nd
     """Each row as an array. A flat list is folded to the model's shape if that is fixed."""
     assert declared.dtype is not None
     what, values = f"Column {name!r}", column.combine_chunks()
-    shapes, counts = np.zeros((len(values), 0), int), np.ones(len(values), int)
     if isinstance(values, pa.ExtensionArray) and not values.null_count:  # a tensor type, of Arrow or of Ray
         whole = values.to_numpy_ndarray() if isinstance(values, pa.FixedShapeTensorArray) else values.to_numpy()
         return [converted(row, declared.dtype, what) for row in whole]
-    while not values.null_count and hasattr(values, "flatten") and not pa.types.is_struct(values.type):
-        lengths = np.append(pc.list_value_length(values).to_numpy(), 0)
-        sizes = lengths[np.cumsum(counts) - counts] * (counts > 0)
-        if not np.array_equal(np.repeat(sizes, counts), lengths[:-1]):
-            raise InvalidArgument(f"{what} has a row whose inner lists are of different lengths.")
-        shapes, counts, values = np.column_stack([shapes, sizes]), counts * sizes, values.flatten()
-    if values.null_count:
-        raise InvalidArgument(f"{what} has a missing value. Drop such rows, or fill them.")
-    flat = converted(values.to_numpy(zero_copy_only=False), declared.dtype, what)
+    elements, shapes = _flattened(values, what)
+    rows = np.split(converted(elements, declared.dtype, what), np.cumsum(shapes.prod(axis=1))[:-1])
     inner: Any = (declared.shape or ())[1:]
     size = math.prod(inner) if declared.shape and all(isinstance(dim, int) for dim in inner) else None
-    rows = zip(np.split(flat, np.cumsum(counts)[:-1]), shapes)
-    return [row.reshape(inner if len(shape) < 2 and row.size == size else shape) for row, shape in rows]
+    return [row.reshape(inner if len(shape) < 2 and row.size == size else shape) for row, shape in zip(rows, shapes)]
+
+
+def _flattened(values: pa.Array, what: str) -> tuple[np.ndarray, np.ndarray]:
+    """The elements of nested lists, and the shape of each row. Each round takes off one level of lists."""
+    shapes = np.zeros((len(values), 0), int)
+    while not values.null_count and hasattr(values, "flatten") and not pa.types.is_struct(values.type):
+        lengths, counts = pc.list_value_length(values).to_numpy(), shapes.prod(axis=1)  # of lists in each row
+        firsts = np.where(counts > 0, np.append(lengths, 0)[np.cumsum(counts) - counts], 0)
+        if not np.array_equal(np.repeat(firsts, counts), lengths):
+            raise InvalidArgument(f"{what} has a row whose inner lists are of different lengths.")
+        shapes, values = np.column_stack([shapes, firsts]), values.flatten()
+    if values.null_count:
+        raise InvalidArgument(f"{what} has a missing value. Drop such rows, or fill them.")
+    return values.to_numpy(zero_copy_only=False), shapes
 
 
 def _column(name: str, output: Any, rows: int) -> pa.Array:

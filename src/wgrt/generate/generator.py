@@ -80,8 +80,8 @@ class Generator:
         pads = [longest - len(row) for row in rows]
         if any(pads) and not self._decoder.takes_padding:
             raise InvalidArgument(
-                "The model has no position_ids or no attention_mask, or has its attention inside a branch or a function, "
-                "so the prompts of a batch must be equally long."
+                "The model has no position_ids or no attention_mask, or has its attention inside a branch or a "
+                "function, so the prompts of a batch must be equally long."
             )
         return np.array([np.pad(row, (pad, 0), "edge") for row, pad in zip(rows, pads)], np.int32), pads
 

@@ -34,24 +34,30 @@ class Memory:
 
     def prepare(self, tokens: np.ndarray, length: int) -> None:
         """Make room for `length` tokens and one spare place, and write the tokens that are known."""
-        context, batch = self._context, len(self.pads)
         if length >= self.capacity:
             capacity = max(LEAST_CAPACITY, 256 * math.ceil(max(length + 1, 1.5 * self.capacity) / 256))
             if self._decoder.context_length is not None:  # a full context gives one more token
                 capacity = min(capacity, self._decoder.context_length + 2)
-            grown = {}
-            with context.working():
-                grown["tokens"] = self._new(dtypes.I32, batch, capacity)
-                for spec in self._decoder.caches:
-                    new = grown[spec.past] = self._new(spec.dtype, batch, spec.heads, capacity, spec.head)
-                    row = dtypes.nbytes(spec.dtype, (spec.head,))
-                    for line in range(batch * spec.heads * bool(self.held.size)):
-                        source, nbytes = self.tensors[spec.past].lease.buffer, self.held.shape[1] * row
-                        context.recorder.copy(
-                            source, line * self.capacity * row, new.lease.buffer, line * capacity * row, nbytes
-                        )
-                context.recorder.flush()
-                for old in self.tensors.values():
-                    context.storage.discard(old.lease)
-                self.tensors, self.capacity = grown, capacity
+            with self._context.working():
+                self._grow(capacity)
         self.tensors["tokens"].write(np.pad(tokens, [(0, 0), (0, self.capacity - tokens.shape[1])]))
+
+    def _grow(self, capacity: int) -> None:
+        batch = len(self.pads)
+        grown = {"tokens": self._new(dtypes.I32, batch, capacity)}
+        for spec in self._decoder.caches:
+            grown[spec.past] = self._new(spec.dtype, batch, spec.heads, capacity, spec.head)
+            if self.held.size:
+                self._copy_held(self.tensors[spec.past], grown[spec.past])
+        self._context.recorder.flush()
+        for old in self.tensors.values():
+            self._context.storage.discard(old.lease)
+        self.tensors, self.capacity = grown, capacity
+
+    def _copy_held(self, old: DeviceTensor, new: DeviceTensor) -> None:
+        """Each head of each row has its tokens side by side, and its spare room after them."""
+        batch, heads, _, head = old.shape
+        token = dtypes.nbytes(old.dtype, (head,))
+        for line in range(batch * heads):
+            source, target = (line * tensor.shape[2] * token for tensor in (old, new))
+            self._context.recorder.copy(old.lease.buffer, source, new.lease.buffer, target, self.held.shape[1] * token)
