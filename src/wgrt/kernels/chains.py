@@ -11,7 +11,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import takewhile
 
 from wgrt.ir import build, dtypes, graph, guards
@@ -30,14 +30,11 @@ MAX_STEPS = 5
 # Work is counted in the multiplications of a product, of which a workgroup does some 130,000 a microsecond.
 TERM = 8  # what a term of a reduction costs, since nothing that it loads is used twice
 ELEMENT = 32  # and an element of a result
-PRODUCT_STEP = 900_000  # the work that a workgroup may have for each product, which is what a dispatch of one costs
-OTHER_STEP = 400_000
+OTHER_STEP = 400_000  # the work that a workgroup may have for each step but a product: what its dispatch would cost
 LIGHT = 600_000  # the work that a workgroup is given, if there is a choice
 
 HEIGHTS = (32, 16, 8)
-SPARE = 1024  # vectors
 WINDOW = 16  # terms, above which `columns` is faster, since it shares the loads of neighbouring windows
-THREADS, CPU_THREADS = 256, 16
 # Tiles are better at a great deal of work. This is the most that a tall chain takes, with and without matrix units.
 MOST_WORK = 1 << 29
 MOST_HALF_WORK = 1 << 26
@@ -48,6 +45,21 @@ POOLED = 32  # terms of a reduction, from which its results are taken to be few
 MAX_POOLED_ROWS = 4096
 
 
+@dataclass(frozen=True)
+class Budget:
+    """What a workgroup of a tall chain may take. Memory is counted in vectors."""
+
+    threads: int
+    product_step: int  # work, for each product
+    memory: int
+    spare: range
+
+
+ON_GPU = Budget(256, 900_000, 2048, range(256, 1025))
+# SwiftShader takes about 1.5 ms to compile each vector of workgroup memory, and has few workgroups to keep busy.
+ON_CPU = Budget(16, 1_800_000, 320, range(64, 65))
+
+
 def join(stages: Sequence[Sequence[Kernel]], roots: Collection[Node], caps: Capabilities) -> list[list[Kernel]]:
     """The kernels of each stage, with chains in the place of their steps, or before them if the sizes decide."""
     readers = Counter(roots) + Counter(node for stage in stages for kernel in stage for node in kernel.inputs)
@@ -56,7 +68,7 @@ def join(stages: Sequence[Sequence[Kernel]], roots: Collection[Node], caps: Capa
 
 class _Joiner:
     def __init__(self, readers: Counter[Node], caps: Capabilities) -> None:
-        self.readers, self.caps = readers, caps
+        self.readers, self.caps, self.budget = readers, caps, ON_CPU if caps.on_cpu else ON_GPU
 
     def join(self, kernels: Sequence[Kernel]) -> Iterator[Kernel]:
         start = 0
@@ -85,7 +97,7 @@ class _Joiner:
                 when = MOST_HALF_WORK // work - rows
             elif work > NARROW and not caps.on_cpu:
                 when = MOST_WORK // work - rows
-            allowed = PRODUCT_STEP * len(products) + OTHER_STEP * (len(steps) - len(products))
+            allowed = self.budget.product_step * len(products) + OTHER_STEP * (len(steps) - len(products))
             for height in _heights(rows, work):
                 chain = height * work <= allowed and self._chain(steps, rows, height)
                 if chain and not sym.proves(sym.negate(when)):
@@ -118,21 +130,25 @@ class _Joiner:
 
     def _chain(self, steps: Sequence[Kernel], rows: Dim, height: int) -> Chain | None:
         """If the device has the bindings and the workgroup memory for it."""
-        caps, reads = self.caps, Counter(node for step in steps for node in step.inputs)
+        caps, budget, reads = self.caps, self.budget, Counter(node for step in steps for node in step.inputs)
         results = [step.output for step in steps]
         inputs, stored = frozenset(reads.keys() - results), frozenset(n for n in results if self.readers[n] > reads[n])
-        free = caps.workgroup_bytes // 16 - sum(-(-size // 4) for size in slab_sizes(steps, rows, height).values())
+        held, memory = (
+            sum(-(-size // 4) for size in slab_sizes(steps, rows, height).values()),
+            caps.workgroup_bytes // 16,
+        )
         if height == 1:
             room = Room(1, columns.THREADS, 0)
-            fits = free >= columns.THREADS * sum(len(step.anchors) for step in steps)
+            fits = memory - held >= columns.THREADS * sum(len(step.anchors) for step in steps)
         else:
-            room = Room(height, CPU_THREADS if caps.on_cpu else THREADS, min(free, SPARE))
-            fits = free >= SPARE // 4
+            room = Room(height, budget.threads, min(min(memory, budget.memory) - held, budget.spare[-1]))
+            fits = room.spare in budget.spare
         anchors = tuple(node for step in steps for node in step.anchors)
         chain = Chain(
             steps[-1].root, inputs, anchors, results[-1], steps=tuple(steps), stored=stored, rows=rows, room=room
         )
-        return chain if fits and sum(map(caps.pages, [*inputs, *stored])) < caps.storage_buffers else None
+        bindings = fits and sum(map(caps.pages, [*inputs, *stored])) + checks_indices(chain)
+        return chain if fits and bindings <= caps.storage_buffers else None
 
 
 def checks_indices(chain: Chain) -> bool:

@@ -17,13 +17,30 @@ from wgrt.wgsl import types
 
 # A thread's block is some rows by one vector of columns. `slices` teams share the quads of k, and their sums meet in
 # `spare`. A left operand that is not a slab already goes through `spare` too, a chunk of k at a time.
-# Loads and stores have separate loops, since a shader's compiler would not start a load before an earlier store.
+# A GPU needs loads in flight, and its compiler starts none before an earlier store, so `move` has a loop for each.
 TEMPLATE = """
-#macro each(count)
-for (var i = 0u; i < {{ -(-count // threads) }}u; i++) {
-  let e = min(i * {{ threads }}u + t, {{ count - 1 }}u);
-  {{ caller()|trim }}
+#macro move(count, type, load, store, first="t", stride=threads)
+#set trips = -(-count // stride)
+#if on_cpu
+for (var e = {{ first }}; e < {{ count }}u; e += {{ stride }}u) {
+  let value = {{ load }};
+  {{ store }};
 }
+#else
+var values: array<{{ type }}, {{ trips }}>;
+for (var i = 0u; i < {{ trips }}u; i++) {
+  let e = min(i * {{ stride }}u + {{ first }}, {{ count - 1 }}u);
+  values[i] = {{ load }};
+}
+for (var i = 0u; i < {{ trips }}u; i++) {
+  let e = i * {{ stride }}u + {{ first }};
+  let value = values[i];
+  if (e < {{ count }}u) { {{ store }}; }
+}
+#endif
+#endmacro
+#macro finish(count, place, total)
+{{ move(count, result, "finish%d(0u, %s, %s)" % (step, place, total), "store%d(%s, value)" % (step, place), **kwargs) }}
 #endmacro
 #macro load_b(q)
 #for s in range(4)
@@ -40,23 +57,18 @@ for (var first = 0u; first < {{ blocks }}u; first += {{ team }}u) {
   for (var start = 0u; start < {{ quads }}u; start += {{ chunk }}u) {
     let end = min(start + {{ chunk }}u, {{ quads }}u);
     #if left == "spare"
-    var got: array<vec4f, {{ -(-height * chunk // threads) }}>;
-    #call each(height * chunk)
-    got[i] = load_a{{ step }}(0u, row0 + e / {{ chunk }}u, min(start + e % {{ chunk }}u, {{ quads - 1 }}u));
-    #endcall
     workgroupBarrier();
-    #call each(height * chunk)
-    if (e == i * {{ threads }}u + t) { spare[e] = got[i]; }
-    #endcall
+    #set place = "row0 + e / %du, min(start + e %% %du, %du)" % (chunk, chunk, quads - 1)
+    {{ move(height * chunk, "vec4f", "load_a%d(0u, %s)" % (step, place), "spare[e] = value")|trim }}
     workgroupBarrier();
     #endif
     if (works) {
       {% for s in range(4) %}var b{{ s }}: vec4f; {% endfor +%}
-      #if prefetch
+      #if not on_cpu
       {{ load_b("min(start + slice, end - 1u)")|trim }}
       #endif
       for (var q = start + slice; q < end; q += {{ slices }}u) {
-        #if prefetch
+        #if not on_cpu
         let b = array(b0, b1, b2, b3);
         {{ load_b("min(q + %du, end - 1u)" % slices)|trim }}
         #else
@@ -75,9 +87,7 @@ for (var first = 0u; first < {{ blocks }}u; first += {{ team }}u) {
   #if slices == 1
   if (works) {
     var done = array({% for i in rows %}c{{ i }}, {% endfor %});
-    var results: array<{{ result }}, {{ rows|length }}>;
-    for (var i = 0u; i < {{ rows|length }}u; i++) { results[i] = finish{{ step }}(0u, row0 + top + i, col, done[i]); }
-    for (var i = 0u; i < {{ rows|length }}u; i++) { store{{ step }}(row0 + top + i, col, results[i]); }
+    {{ finish(rows|length, "row0 + top + e, col", "done[e]", first="0u", stride=1)|trim }}
   }
   #else
   workgroupBarrier();
@@ -87,15 +97,10 @@ for (var first = 0u; first < {{ blocks }}u; first += {{ team }}u) {
     #endfor
   }
   workgroupBarrier();
-  var results: array<{{ result }}, {{ -(-area // threads) }}>;
-  #call each(area)
-  var total = spare[e];
-  for (var s = 1u; s < {{ slices }}u; s++) { total += spare[s * {{ area }}u + e]; }
-  results[i] = finish{{ step }}(0u, row0 + e / {{ across }}u, e % {{ across }}u, total);
-  #endcall
-  #call each(area)
-  if (e == i * {{ threads }}u + t) { store{{ step }}(row0 + e / {{ across }}u, e % {{ across }}u, results[i]); }
-  #endcall
+  #set total
+  {% for s in range(slices) %}spare[e + {{ s * area }}u]{{ " + " if not loop.last }}{% endfor %}
+  #endset
+  {{ finish(area, "row0 + e / %du, e %% %du" % (across, across), total|trim)|trim }}
   #endif
 }
 """
@@ -171,5 +176,5 @@ def statements(kernel: Kernel, shader: SlabShader, room: Room, step: int) -> str
         quads=quads,
         chunk=chunk,
         left=left,
-        prefetch=not shader.caps.on_cpu,
+        on_cpu=shader.caps.on_cpu,
     )
