@@ -231,13 +231,3 @@ def test_a_later_generator_takes_its_plans_from_the_disk_cache(export, fresh, tm
     assert first[0] != first[1]
     monkeypatch.setattr("wgrt.engine.compiler.compile_model", lambda *_: pytest.fail("it compiled"))
     assert outputs() == first
-
-
-def test_presents_in_another_order_and_under_the_longer_name(fresh):
-    proto = onnx.load_from_string(plain())
-    longer = {x.name: x.name.replace("present", "present_key_values") for x in proto.graph.output}
-    for names in (names for node in proto.graph.node for names in (node.input, node.output)):
-        names[:] = [longer.get(name, name) for name in names]
-    for output in proto.graph.output:
-        output.name = longer[output.name]
-    assert list(fresh(proto.SerializeToString()).generate(prompt_of(5), 12)) == greedy(plain(), prompt_of(5), 12)

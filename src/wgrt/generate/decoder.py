@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -82,9 +81,9 @@ def _caches(model: Model, file: Path) -> tuple[Cache, ...]:
             f"input_ids, and may have only {', '.join(PLAIN_INPUTS[1:])}."
         )
     # Names pair them where they can: some exports list all the keys before the values.
-    by_name = {_layer_of(outputs[number]): number for number in presents}
-    if by_name.keys() == {_layer_of(past.name) for past in pasts} and len(by_name) == len(pasts):
-        presents = [by_name[_layer_of(past.name)] for past in pasts]
+    by_name = {outputs[number].removeprefix("present"): number for number in presents}
+    suffixes = [past.name.removeprefix("past_key_values").removeprefix("past") for past in pasts]
+    presents = [by_name[suffix] for suffix in suffixes] if by_name.keys() == set(suffixes) else presents
     shapes: list[Any] = [past.shape for past in pasts]
     if not all(isinstance(shape[1], int) and isinstance(shape[3], int) for shape in shapes):
         results = _first_step(model, inputs)
@@ -93,11 +92,6 @@ def _caches(model: Model, file: Path) -> tuple[Cache, ...]:
         Cache(past.name, number, np.dtype(past.dtype), shape[1], shape[3])
         for past, number, shape in zip(pasts, presents, shapes)
     )
-
-
-def _layer_of(name: str) -> str:
-    """What the names of a past and of its present have in common."""
-    return re.sub(r"^(past|present)s?(_key_values)?", "", name)
 
 
 def _first_step(model: Model, inputs: list[Declared]) -> list[Node]:
