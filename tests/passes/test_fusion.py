@@ -161,3 +161,25 @@ def test_a_sum_of_products_is_one_unless_it_has_few_rows_or_a_term_is_wanted(row
     )
     feeds = {"x": normal(1, 520), "h": normal(1, 8)}
     assert len(templates_run(check(data, feeds, providers=device), feeds)) == dispatches
+
+
+@pytest.mark.parametrize("groups", [1, 2, 8])
+def test_a_flattened_group_norm_between_convolutions_keeps_the_channels_last(groups, both_drivers, checked_accesses):
+    data = model(
+        """(float[N, 4, H, W] x) => (y) {
+            a = Conv(x, w1)
+            flat = Reshape(a, grouped)
+            normal = InstanceNormalization(flat, gain, gain)
+            shape = Shape(a)
+            b = Reshape(normal, shape)
+            c = MaxPool<kernel_shape = [2, 2]>(b)
+            y = Conv(c, w2)
+        }""",
+        w1=normal(8, 4, 1, 1),
+        w2=normal(4, 8, 1, 1),
+        grouped=[0, groups, -1],
+        gain=normal(groups),
+    )
+    runs = [{"x": normal(n, 4, h, w)} for n, h, w in [(1, 100, 90), (3, 5, 7)]]
+    templates = templates_run(check(data, *runs, providers=both_drivers), runs[-1])
+    assert templates.count("map") == 3  # a change of layout at each end, and the norm itself

@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from wgrt.ir import build, fold, graph, views
 from wgrt.ir import symbolic as sym
 from wgrt.ir.graph import Node, View
+from wgrt.ir.symbolic import Shape
 
 
 def sink_views(roots: Sequence[Node]) -> list[Node]:
@@ -26,10 +27,13 @@ class _Sinker:
         if isinstance(node, graph.Map):
             return _copy(args[0]) if node.op == "copy" else self._map(node, args)
         if isinstance(node, graph.Reduce):
-            order = _memory_order(args[0])
-            result = build.reduce(node.op, views.transpose(args[0], order), [order.index(k) for k in node.axes])
+            shape, owners = _split_axes(args[0])
+            source = views.reshape(args[0], shape)
+            order = _memory_order(source)
+            axes = [place for place, axis in enumerate(order) if owners[axis] in node.axes]
+            result = build.reduce(node.op, views.transpose(source, order), axes)
             self.statistics.add(result)
-            return _restore(result, order)
+            return views.reshape(_restore(result, order), node.shape)
         if isinstance(node, graph.Concat):
             return _concat(node, args)
         return build.rebuild(node, args)
@@ -46,8 +50,10 @@ class _Sinker:
             if not any(isinstance(a, View) and a.inverse is None and a.args[0] in self.statistics for a in args):
                 inner = [lead.args[0] if arg is lead else views.undo(lead, arg) for arg in args]
                 return views.like(lead, [self._compute(node, inner)])
-            order = _memory_order(lead)
-            return _restore(self._compute(node, [views.transpose(arg, order) for arg in args]), order)
+            split, _ = _split_axes(lead)
+            order = _memory_order(views.reshape(lead, split))
+            inner = [views.transpose(views.reshape(arg, split), order) for arg in args]
+            return views.reshape(_restore(self._compute(node, inner), order), shape)
         return self._compute(node, args)
 
     def _compute(self, node: graph.Map, args: Sequence[Node]) -> Node:
@@ -55,6 +61,22 @@ class _Sinker:
         if self.statistics.intersection(args):
             self.statistics.add(result)
         return result
+
+
+def _split_axes(node: Node) -> tuple[Shape, list[int]]:
+    """A finer shape for a view whose last axis jumps about in memory, and the axis that each of its own is part of.
+
+    A group norm has one: channels and pixels are flattened together, and in memory the channels come last.
+    """
+    shape, own = node.shape, list(range(len(node.shape)))
+    if isinstance(node, View) and node.inverse is not None and not node.constant and shape:
+        last = graph.axes(shape)[-1]
+        for atoms, stride in sym.by_index(graph.flatten(node.index, node.args[0].shape)).items():
+            if stride == 1 and len(atoms) == 1 and atoms[0].kind == "div" and atoms[0].args[0] == last:
+                inner = atoms[0].args[1]
+                if shape[-1] % inner == 0:
+                    return (*shape[:-1], shape[-1] // inner, inner), [*own, own[-1]]
+    return shape, own
 
 
 def _memory_order(node: Node) -> list[int]:
