@@ -68,7 +68,7 @@ def write(chain: Chain, target: Target) -> Launch:
             declarations.append(declared)
     body = f"let row0 = group * {room.height}u;\n" + "\nworkgroupBarrier();\n".join(parts)
     declarations += [slab.declaration() for slab in shader.slabs.values()]
-    declarations += [f"var<workgroup> spare: array<vec4f, {room.spare}>;"] * ("spare[" in body)
+    declarations += [f"var<workgroup> spare: array<vec4f, {shader.spare}>;"] * (shader.spare > 0)
     name, groups = f"chain {len(chain.steps)}x{room.height}", sym.ceildiv(chain.rows, room.height)
     return shader.finish(name, body, threads=room.threads, groups=groups, declarations="\n".join(declarations))
 

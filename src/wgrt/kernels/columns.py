@@ -125,7 +125,7 @@ class Columns:
         if slices == 1 and isinstance(window[-1], int) and window[-1] <= UNROLLED:
             inner = window[-1]
         else:
-            inner = STRIDE if length % STRIDE == 0 and sym.proves(length - STRIDE * slices // 2) else 1
+            inner = STRIDE if length % STRIDE == 0 and sym.estimate(length, 256) >= STRIDE * slices // 2 else 1
         with body.loop(length // inner, f"t / {THREADS // slices}u" if slices > 1 else "0u", slices) as outer:
             for k in range(inner):
                 for (place, reduction), total in totals.items():

@@ -42,9 +42,9 @@ for (var i = 0u; i < {{ trips }}u; i++) {
 #macro finish(count, place, total)
 {{ move(count, result, "finish%d(0u, %s, %s)" % (step, place, total), "store%d(%s, value)" % (step, place), **kwargs) }}
 #endmacro
-#macro load_b(q)
+#macro load_b(j, q)
 #for s in range(4)
-b{{ s }} = load_b{{ step }}(0u, 4u * {{ q }} + {{ s }}u, col);
+b{{ j }}_{{ s }} = load_b{{ step }}(0u, 4u * min({{ q }} + {{ j * slices }}u, end - 1u) + {{ s }}u, col);
 #endfor
 #endmacro
 for (var first = 0u; first < {{ blocks }}u; first += {{ team }}u) {
@@ -63,23 +63,28 @@ for (var first = 0u; first < {{ blocks }}u; first += {{ team }}u) {
     workgroupBarrier();
     #endif
     if (works) {
-      {% for s in range(4) %}var b{{ s }}: vec4f; {% endfor +%}
-      #if not on_cpu
-      {{ load_b("min(start + slice, end - 1u)")|trim }}
+      #for j in ahead
+      {% for s in range(4) %}var b{{ j }}_{{ s }}: vec4f; {% endfor +%}
+      #if ring
+      {{ load_b(j, "start + slice")|trim }}
       #endif
-      for (var q = start + slice; q < end; q += {{ slices }}u) {
-        #if not on_cpu
-        let b = array(b0, b1, b2, b3);
-        {{ load_b("min(q + %du, end - 1u)" % slices)|trim }}
-        #else
-        {{ load_b("q")|trim }}
-        let b = array(b0, b1, b2, b3);
-        #endif
-        #for i in rows
-        let a{{ i }} = {{ left }}[(top + {{ i }}u) * {{ chunk }}u + q - start];
-        #for s in range(4)
-        c{{ i }} = fma(vec4f(a{{ i }}[{{ s }}]), b[{{ s }}], c{{ i }});
+      #endfor
+      for (var q = start + slice; q < end; q += {{ stride }}u) {
+        #for j in ahead if not ring
+        {{ load_b(j, "q")|trim }}
         #endfor
+        #for j in ahead
+        {{ "if (q + %du < end) " % (j * slices) if j and (chunk % stride or quads % chunk) }}{
+          #for i in rows
+          let a{{ i }} = {{ left }}[(top + {{ i }}u) * {{ chunk }}u + q + {{ j * slices }}u - start];
+          #for s in range(4)
+          c{{ i }} = fma(vec4f(a{{ i }}[{{ s }}]), b{{ j }}_{{ s }}, c{{ i }});
+          #endfor
+          #endfor
+        }
+        #if ring
+        {{ load_b(j, "q + %du" % stride)|trim }}
+        #endif
         #endfor
       }
     }
@@ -90,17 +95,22 @@ for (var first = 0u; first < {{ blocks }}u; first += {{ team }}u) {
     {{ finish(rows|length, "row0 + top + e, col", "done[e]", first="0u", stride=1)|trim }}
   }
   #else
-  workgroupBarrier();
-  if (works) {
-    #for i in rows
-    spare[(slice * {{ height }}u + top + {{ i }}u) * {{ across }}u + col] = c{{ i }};
-    #endfor
+  #set area = blocks * share
+  for (var done = 0u; done < {{ rows|length }}u; done += {{ share }}u) {
+    workgroupBarrier();
+    if (works) {
+      #for i in range(share)
+      spare[slice * {{ area }}u + {{ i * blocks }}u + block] = c{{ i }};
+      #endfor
+    }
+    {% for i in rows[share:] %}c{{ i - share }} = c{{ i }}; {% endfor +%}
+    workgroupBarrier();
+    #set total
+    {% for s in range(slices) %}spare[e + {{ s * area }}u]{{ " + " if not loop.last }}{% endfor %}
+    #endset
+    #set row = "row0 + e %% %du / %du * %du + done + e / %du" % (blocks, across, rows|length, blocks)
+    {{ finish(area, "%s, e %% %du" % (row, across), total|trim)|trim }}
   }
-  workgroupBarrier();
-  #set total
-  {% for s in range(slices) %}spare[e + {{ s * area }}u]{{ " + " if not loop.last }}{% endfor %}
-  #endset
-  {{ finish(area, "row0 + e / %du, e %% %du" % (across, across), total|trim)|trim }}
   #endif
 }
 """
@@ -132,16 +142,19 @@ def _layout(room: Room, quads: int, across: int) -> tuple[int, int]:
 
     layouts = [
         (rows, slices)
-        for rows in (8, 4)
+        for rows in BLOCKS
         for slices in range(1, 17)
         if room.height % rows == 0
-        if slices == 1 or slices * room.height * across <= min(room.spare, room.threads * rows)
+        if slices == 1 or slices * room.height // rows * across <= min(room.spare, room.threads)
     ]
     return min(layouts, key=work)
 
 
-LOADS = 3  # what the weights of a quad cost, where a row of a block costs 1
-JOIN = 12  # and what it costs to join slices
+AHEAD = 2
+RING = True
+BLOCKS = (8, 4)
+LOADS = 8  # what the weights of a quad cost, where a row of a block costs 1
+JOIN = 24  # and what it costs to join slices
 
 
 def statements(kernel: Kernel, shader: SlabShader, room: Room, step: int) -> str:
@@ -163,6 +176,9 @@ def statements(kernel: Kernel, shader: SlabShader, room: Room, step: int) -> str
     holes = {"step": step, "result": types.name(kernel.root.dtype, 4)}
     shader.functions.append(render(STORE, **holes, rows=shader.size(a.rows), write=write))
     blocks = room.height // rows * across
+    share = max(count for count in (1, 2, 4, rows) if slices == 1 or count * slices * blocks <= room.spare)
+    shader.spare = max(shader.spare, room.height * chunk * (left == "spare"), share * slices * blocks * (slices > 1))
+    ahead = 1 if shader.caps.on_cpu else min(AHEAD, -(-chunk // slices))
     return render(
         TEMPLATE,
         **holes,
@@ -172,7 +188,10 @@ def statements(kernel: Kernel, shader: SlabShader, room: Room, step: int) -> str
         blocks=blocks,
         team=room.threads if slices == 1 else blocks,
         across=across,
-        area=room.height * across,
+        share=share,
+        ahead=range(ahead),
+        stride=ahead * slices,
+        ring=RING and not shader.caps.on_cpu,
         quads=quads,
         chunk=chunk,
         left=left,

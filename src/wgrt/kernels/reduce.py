@@ -63,7 +63,7 @@ class _Partial(graph.Reduce):
 def _partial(reduction: graph.Reduce, parts: Dim) -> graph.Node:
     source, last = reduction.args[0], reduction.axes[-1]
     length = build.reduced_size(reduction)
-    piece = sym.ceildiv(length, 4 * parts) * 4
+    piece = sym.round_up(sym.ceildiv(length, parts), columns.STRIDE)
     shape = (*reduction.shape[:last], parts, piece, *reduction.shape[last + 1 :])
     own = graph.axes(shape)
     step = own[last] * piece + own[last + 1]

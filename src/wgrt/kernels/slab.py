@@ -41,6 +41,7 @@ class SlabShader(Shader):
     def __init__(self, target: Target, sizes: Mapping[Node, int], stored: Collection[Node]) -> None:
         """`sizes` has the elements in the slab of each tensor that is held. The `stored` ones go to memory as well."""
         super().__init__(target)
+        self.spare = 0  # the vectors of workgroup memory that the steps use in turn
         self.slabs = {
             node: Slab(f"slab{number}", node.dtype, self.caps, 1, True, size=size)
             for number, (node, size) in enumerate(sizes.items())
