@@ -2,16 +2,19 @@
 
     python benchmarks/startup.py FOLDER/NAME.CASE.npz ...
 
-The model is FOLDER/NAME.onnx. Each engine starts once with its caches empty, and then again. The caches are wgrt's own
-and the shader cache of NVIDIA's or Mesa's driver. It prints a Markdown table of seconds.
+The model is FOLDER/NAME.onnx. Each engine starts once with its caches empty, and then three times more, in turns with
+the other, of which the median counts. The caches are wgrt's own and the shader cache of NVIDIA's or Mesa's driver. It
+prints a Markdown table of seconds.
 """
 
+import math
 import os
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
+from statistics import median
 
 PROGRAM = """
 import os, sys, numpy
@@ -37,7 +40,7 @@ def seconds(engine, case, caches):
     environment = os.environ | dict.fromkeys(CACHES, caches) | dict.fromkeys(SWITCHES, "1")
     command, start = [sys.executable, "-c", PROGRAM.format(OPENING[engine]), model, case], time.perf_counter()
     with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
-        return f"{time.perf_counter() - start:.2f}" if process.stdout.readline() else "failed"
+        return time.perf_counter() - start if process.stdout.readline() else math.inf
 
 
 if __name__ == "__main__":
@@ -45,5 +48,7 @@ if __name__ == "__main__":
     print("| --- |" + " ---: |" * 4)
     for path in map(Path, sys.argv[1:]):
         with tempfile.TemporaryDirectory() as theirs, tempfile.TemporaryDirectory() as ours:
-            starts = [*zip(OPENING, (theirs, ours))] * 2
-            print(f"| {path.stem} |", *(f"{seconds(engine, path, caches)} |" for engine, caches in starts), flush=True)
+            starts = [*zip(OPENING, (theirs, ours))]
+            cold, *warm = ([seconds(engine, path, caches) for engine, caches in starts] for _ in range(4))
+        times = [*cold, *map(median, zip(*warm))]
+        print(f"| {path.stem} |", *(f"{x:.2f} |" if x < math.inf else "failed |" for x in times), flush=True)
