@@ -23,9 +23,9 @@ let batch = group / {{ tiles }};
 let row0 = group % {{ tiles }} * {{ tile.queries }}u;
 let tx = t % {{ across }}u;
 let ty = t / {{ across }}u;
-{{ q.declare("vec4f") }}
-{{ k.declare("vec4f") }}
-{{ v.declare("vec4f") }}
+{{ q.declare() }}
+{{ k.declare() }}
+{{ v.declare() }}
 {{ q.fetch("row0", "0u") }}
 {{ k.fetch("0u", "0u") }}
 {{ q.stash("queries") }}

@@ -24,16 +24,9 @@ from wgrt.wgsl.shader import Launch, Shader, Target
 
 CHUNK = 256  # keys. Matrix units round their sums toward zero, so in float32 they are drained at least this often.
 
-# `tile` first holds the queries. After that it holds the scores, which their weights overwrite, and then a place in
-# which keys and values take turns. A thread has one query's scores with `keys / across` neighbouring keys.
+# `tile` first holds the queries. After that it holds the scores, which their weights overwrite, the keys and the
+# values. A thread has one query's scores with `keys / across` neighbouring keys.
 TEMPLATE = """
-#macro multiply(sums, a, b)
-#if halves
-{{ sums }} = subgroupMatrixMultiplyAccumulate({{ a }}_1, {{ b }}_0, {{ sums }});
-{{ sums }} = subgroupMatrixMultiplyAccumulate({{ a }}_0, {{ b }}_1, {{ sums }});
-#endif
-{{ sums }} = subgroupMatrixMultiplyAccumulate({{ a }}_0, {{ b }}_0, {{ sums }});
-#endmacro
 #macro over_row(combine, name)
 #for bit in bits(across)
 {{ name }} = {{ combine.format(name, "subgroupShuffleXor(%s, %du)" % (name, bit * rows)) }};
@@ -72,11 +65,12 @@ let key = lane / {{ rows }}u * {{ 4 * quads|length }}u;
 let at_own = query * {{ pitch }}u + key / 4u;
 let at_sums = subgroup_id * {{ rows * pitch }}u;
 let at_q = subgroup_id * {{ rows * q_pitch }}u;
-{{ q.declare(word) }}
-{{ k.declare(word) }}
-{{ v.declare(word) }}
+{{ q.declare() }}
+{{ k.declare() }}
+{{ v.declare() }}
 {{ q.fetch("row0", "0u") }}
 {{ k.fetch("0u", "0u") }}
+{{ v.fetch("0u", "0u") }}
 {{ normalise(q, "&query_scales") }}
 {{ q.stash("tile") }}
 if (t == 0u) { atomicStore(&moved, 0u); }
@@ -92,11 +86,16 @@ var reference = -0x1.fffffep+127f;
 var total = 0.0;
 var gain = 1.0;  // of the weights in the fragments
 
-for (var key0 = 0u; key0 < {{ length }}; key0 += {{ tile.keys }}u) {
+for (var key0 = 0u; key0 < {{ length }} + sizes.zero; key0 += {{ tile.keys }}u) {
   {{ normalise(k, "&key_scales") }}
+  {{ normalise(v, "&value_scales") }}
   workgroupBarrier();
-  {{ k.stash("tile", "%du" % kv_start) }}
-  {{ v.fetch("key0", "0u") }}
+  {{ k.stash("tile", "%du" % k_start) }}
+  {{ v.stash("tile", "%du" % v_start) }}
+  if (key0 + {{ tile.keys }}u < {{ length }}) {
+    {{ k.fetch("key0 + %du" % tile.keys, "0u") }}
+    {{ v.fetch("key0 + %du" % tile.keys, "0u") }}
+  }
   workgroupBarrier();
 
   // Scores
@@ -105,8 +104,12 @@ for (var key0 = 0u; key0 < {{ length }}; key0 += {{ tile.keys }}u) {
     {% for i in fragments %}var s{{ i }} = Sums(); {% endfor +%}
     #for d in ins
     {% for p in planes %}let k{{ d }}_{{ p }} = {{ load_key(f, d, p) }}; {% endfor +%}
+    #endfor
+    #for left, right in products
+    #for d in ins
     #for i in fragments
-    {{ multiply("s%d" % i, "q%d_%d" % (i, d), "k%d" % d) }}
+    s{{ i }} = subgroupMatrixMultiplyAccumulate(q{{ i }}_{{ d }}_{{ left }}, k{{ d }}_{{ right }}, s{{ i }});
+    #endfor
     #endfor
     #endfor
     #for i in fragments
@@ -114,10 +117,7 @@ for (var key0 = 0u; key0 < {{ length }}; key0 += {{ tile.keys }}u) {
     #endfor
   }
   #endfor
-  {{ normalise(v, "&value_scales") }}
   workgroupBarrier();
-  {{ v.stash("tile", "%du" % kv_start) }}
-  if (key0 + {{ tile.keys }}u < {{ length }}) {{ k.fetch("key0 + %du" % tile.keys, "0u") }}
 
   // Softmax
   var tops = vec4f(reference);
@@ -182,7 +182,9 @@ for (var key0 = 0u; key0 < {{ length }}; key0 += {{ tile.keys }}u) {
   {
     {% for p in planes %}let v_{{ p }} = {{ load_value(f, d, p) }}; {% endfor +%}
     #for i in fragments
-    {{ multiply("o%d_%d" % (i, d), "w%d_%d" % (i, f), "v") }}
+    #for left, right in products
+    o{{ i }}_{{ d }} = subgroupMatrixMultiplyAccumulate(w{{ i }}_{{ f }}_{{ left }}, v_{{ right }}, o{{ i }}_{{ d }});
+    #endfor
     #endfor
   }
   #endfor
@@ -284,7 +286,7 @@ class Layout:
     @property
     def words(self) -> int:
         tile = self.tile
-        later = tile.queries * self.sums_pitch + tile.keys * self.pitch(max(self.depth, self.width))
+        later = tile.queries * self.sums_pitch + tile.keys * (self.pitch(self.depth) + self.pitch(self.width))
         return max(tile.queries * self.pitch(self.depth), later)
 
     def fits(self, caps: Capabilities) -> bool:
@@ -298,7 +300,9 @@ class Layout:
 def write(kernel: Kernel, target: Target, layout: Layout) -> list[Launch]:
     tile, units, halves, threads = layout.tile, layout.units, layout.halves, layout.threads
     edge, depth, width, pitch = units.edge, layout.depth, layout.width, layout.sums_pitch
-    shader, kv_start, bands = Shader(target), tile.queries * pitch, -(-width // tile.keys)
+    shader, bands = Shader(target), -(-width // tile.keys)
+    k_start = tile.queries * pitch
+    v_start = k_start + tile.keys * layout.pitch(depth)
     hooks, (q, k, v, _) = Hooks(shader, kernel), attention.operands(kernel)
     load = hooks.load_eight if halves else hooks.load_packed
     load("load_q", q, Edges(tile.queries, 8 * layout.vectors(depth), summed="col"))
@@ -310,7 +314,9 @@ def write(kernel: Kernel, target: Target, layout: Layout) -> list[Launch]:
     def staged(hook: str, rows: int, head: int) -> Staged:
         cols, row_pitch = layout.vectors(head), layout.pitch(head)
         put = f"stash_halves({{at}}, {cols}u, {{name}});" if halves else Staged.put
-        return Staged(shader, hook, rows, cols, threads, lambda r, c: r * row_pitch + c, put)
+        return Staged(
+            shader, hook, rows, cols, threads, lambda r, c: r * row_pitch + c, "mat2x4f" if halves else "vec4u", put
+        )
 
     def normalise(rows: Staged, scales: str) -> str:
         return rows.each(f"{{name}} = normalised({{name}}, {rows.cols}u, {scales}, {{row}});") if halves else ""
@@ -338,16 +344,17 @@ def write(kernel: Kernel, target: Target, layout: Layout) -> list[Launch]:
         rows=layout.rows,
         across=across,
         bits=lambda count: [1 << bit for bit in range(count.bit_length() - 1)],
-        word="mat2x4f" if halves else "vec4u",
         tiles=shader.size(tiles),
         length=shader.size(v.rows),
         chunk=CHUNK,
         pitch=pitch,
         q_pitch=layout.pitch(depth),
-        kv_start=kv_start,
+        k_start=k_start,
+        v_start=v_start,
         bands=bands,
         share=tile.queries * tile.keys // 4 // threads,
         planes=range(1 + halves),
+        products=[(1, 0), (0, 1)] * halves + [(0, 0)],  # of planes; the small ones first, to round less
         fragments=range(tile.fragments),
         ins=range(depth // edge),
         outs=range(width // edge),
@@ -357,8 +364,8 @@ def write(kernel: Kernel, target: Target, layout: Layout) -> list[Launch]:
         v=staged("load_v", tile.keys, width),
         normalise=normalise,
         load_query=partial(operand, "Left", "at_q", depth, "row_major"),
-        load_key=partial(operand, "Right", f"{kv_start}u", depth, "col_major"),
-        load_value=partial(operand, "Right", f"{kv_start}u", width, "row_major"),
+        load_key=partial(operand, "Right", f"{k_start}u", depth, "col_major"),
+        load_value=partial(operand, "Right", f"{v_start}u", width, "row_major"),
         load_weight=load_weight,
         store_sums=store_sums,
     )

@@ -104,15 +104,22 @@ class Hooks:
         body, position, past = self._clamped(matrices, edges, lanes)
         self._return(name, result, body, body.vector(matrices.node, position), past)
 
+    def load_stored(self, name: str, matrices: Matrices, edges: Edges, words: int) -> bool:
+        """Define `name(batch, row, col)`, which gives words as they are in memory, if that takes no arithmetic."""
+        lanes = 32 * words // dtypes.bits(matrices.node.dtype)
+        if matrices.cols % lanes != 0:
+            return False
+        body, position, past = self._clamped(matrices, edges, lanes)
+        if (raw := body.words(matrices.node, position)) is not None:
+            self._return(name, types.name(dtypes.U32, words), body, raw, past)
+        return raw is not None
+
     def load_packed(self, name: str, matrices: Matrices, edges: Edges, words: int = 4) -> None:
         """Define `name(batch, row, col) -> vec4u`, which gives float16 or int8 values as they are packed in memory."""
+        if self.load_stored(name, matrices, edges, words):
+            return
         result, dtype = types.name(dtypes.U32, words), matrices.node.dtype
         lanes = 32 * words // dtypes.bits(dtype)
-        if matrices.cols % lanes == 0:
-            body, position, past = self._clamped(matrices, edges, lanes)
-            if (raw := body.words(matrices.node, position)) is not None:
-                self._return(name, result, body, raw, past)
-                return
         if lanes > 4:
             self.load_packed(f"{name}_half", matrices, edges, words // 2)
             text = f"return {result}({name}_half(batch, row, col * 2u), {name}_half(batch, row, col * 2u + 1u));"
@@ -129,8 +136,13 @@ class Hooks:
         self._define(f"{name}({_PARAMETERS}) -> mat2x4f", f"return mat2x4f({parts});")
 
     def _return(self, name: str, result: str, body: Emitter, value: str, past: Collection[str]) -> None:
-        body.add(f"return select({value}, {result}(), {' || '.join(past)});" if past else f"return {value};")
-        self._define(f"{name}({_PARAMETERS}) -> {result}", body.text())
+        """A GPU skips a load past the edge, since selecting after it would wait for it. A CPU is slow at branches."""
+        outside, text = " || ".join(past), f"{body.text()}\nreturn {value};"
+        if outside and self.shader.caps.on_cpu:
+            text = f"{body.text()}\nreturn select({value}, {result}(), {outside});"
+        elif outside:
+            text = f"if ({outside}) {{ return {result}(); }}\n{text}"
+        self._define(f"{name}({_PARAMETERS}) -> {result}", text)
 
     def elementwise(self, name: str, matrices: Matrices, edges: Edges, given: Node, lanes: int = 1) -> None:
         """Define `name(batch, row, col, value)`: the matrices at a position, from the value of `given` there."""
@@ -201,23 +213,30 @@ class Staged:
     cols: int
     threads: int
     address: Callable[[Dim, Dim], Dim]  # of a row and a column within the tile's place in workgroup memory
+    word: str = "vec4f"  # the type of what the hook gives
     put: str = "{array}[{at}] = {name};"  # the statement that stashes one item
+    prepare: str = ""  # one that works on an item before that
+    registers: str = "next"  # the name of the set in which it waits
+
+    @property
+    def names(self) -> list[str]:
+        """Of a thread's items."""
+        return [f"{self.registers}_{self.hook}{k}" for k in range(-(-self.rows * self.cols // self.threads))]
 
     def each(self, statement: str, base: str = "0u", **more: str) -> str:
-        """For each of a thread's items. It may use the item's `name`, `row`, `col`, and its address `at`."""
+        """For each of a thread's items. It may use the item's `name`, `number`, `row`, `col`, and its address `at`."""
         block = Block(self.shader)
-        for number, first in enumerate(range(0, self.rows * self.cols, self.threads)):
-            item, left = sym.index("t", self.threads) + first, self.rows * self.cols - first
-            row, col = item // self.cols, item % self.cols
+        for number, name in enumerate(self.names):
+            item = sym.index("t", self.threads) + number * self.threads
+            row, col, left = item // self.cols, item % self.cols, self.rows * self.cols - number * self.threads
             places = {"row": row, "col": col, "at": self.address(row, col)}
             holes = {key: block.integer(x) for key, x in places.items() if f"{{{key}}}" in statement}
-            holes |= {"name": f"next_{self.hook}{number}", "at": f"{base} + {holes.get('at')}"}
-            text = statement.format(**holes, **more)
-            block.add(text if left >= self.threads or text.startswith("var") else f"if (t < {left}u) {{ {text} }}")
-        return block.text() if statement.startswith("var") else f"{{\n{block.text()}\n}}"
+            text = statement.format(**holes | {"at": f"{base} + {holes.get('at')}"}, name=name, number=number, **more)
+            block.add(text if left >= self.threads else f"if (t < {left}u) {{ {text} }}")
+        return f"{{\n{block.text()}\n}}" if statement else ""
 
-    def declare(self, vector: str) -> str:
-        return self.each(f"var {{name}}: {vector};")
+    def declare(self) -> str:
+        return "\n".join(f"var {name}: {self.word};" for name in self.names)
 
     def fetch(self, row: str, col: str) -> str:
         return self.each(f"{{name}} = {self.hook}(batch, {row} + {{row}}, {col} + {{col}});")

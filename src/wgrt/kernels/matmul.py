@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from wgrt.ir import dtypes
 from wgrt.ir.graph import PackedMatMul
 from wgrt.ir.kernel import Kernel
-from wgrt.kernels.hooks import Edges, Hooks, Staged, render, store_all
+from wgrt.kernels.hooks import Edges, Hooks, Matrices, Staged, render, store_all
 from wgrt.kernels.product import Walk, operands, workgroups
 from wgrt.wgsl import types
 from wgrt.wgsl.capabilities import Capabilities
@@ -66,6 +67,7 @@ for (var e = t; e < {{ area }}u; e += {{ tile.threads }}u) {
 #endif
 """
 
+UNPACK = "{array}[{at}] = vec4f(unpack2x16float({name}.x), unpack2x16float({name}.y));"
 ACCUMULATE = {
     "vec4f": "fn accumulate(a: f32, b: vec4f, c: vec4f) -> vec4f { return fma(vec4f(a), b, c); }",
     "vec4i": "fn accumulate(a: i32, b: vec4i, c: vec4i) -> vec4i { return a * b + c; }",
@@ -111,13 +113,20 @@ def write(kernel: Kernel, target: Target, tile: Tile) -> list[Launch]:
     per_word = 4 if isinstance(product, PackedMatMul) else 1
     load, sums = hooks.load_packed if per_word == 4 else hooks.load, types.name(product.dtype, 4)
     word = "vec4u" if per_word == 4 else sums
-    load("load_a", a, Edges(tile.m, tile.k * per_word, summed="col"))
-    load("load_b", b, Edges(tile.k, tile.n * per_word, summed="row"))
-    hooks.store(a.batch_rank, Edges(tile.m, tile.n))
     a_pitch = tile.k // 4 + 1
     stages = tile.stages if 16 * tile.vectors(tile.stages) <= target.caps.workgroup_bytes else 1
-    left = Staged(shader, "load_a", tile.m, tile.k // 4, tile.threads, lambda r, c: r * a_pitch + c)
-    right = Staged(shader, "load_b", tile.k, tile.n // 4, tile.threads, lambda r, c: r * (tile.n // 4) + c)
+
+    def staged(hook: str, matrices: Matrices, edges: Edges, pitch: int) -> Staged:
+        """float16 is unpacked only as it is stashed, since that has to wait for its load."""
+        shape = edges.rows, edges.cols // per_word // 4, tile.threads
+        if matrices.node.dtype == dtypes.F16 and hooks.load_stored(hook, matrices, edges, words=2):
+            return Staged(shader, hook, *shape, lambda r, c: r * pitch + c, "vec2u", UNPACK)
+        load(hook, matrices, edges)
+        return Staged(shader, hook, *shape, lambda r, c: r * pitch + c, word)
+
+    left = staged("load_a", a, Edges(tile.m, tile.k * per_word, summed="col"), a_pitch)
+    right = staged("load_b", b, Edges(tile.k, tile.n * per_word, summed="row"), tile.n // 4)
+    hooks.store(a.batch_rank, Edges(tile.m, tile.n))
 
     def store_rows(rows: list[int]) -> str:
         down, across = tile.m // tile.rows, tile.n // tile.cols
@@ -128,7 +137,7 @@ def write(kernel: Kernel, target: Target, tile: Tile) -> list[Launch]:
         TEMPLATE,
         tile=tile,
         store_rows=store_rows,
-        walk=Walk(shader, kernel, left, right, word, tile.m * a_pitch, tile.stage_size, stages),
+        walk=Walk(shader, kernel, left, right, tile.m * a_pitch, tile.stage_size, stages),
         word=word,
         sums=sums,
         across=tile.n // tile.cols,

@@ -35,24 +35,18 @@ for (var start = 0u; start < {{ walk.depth }}; start += {{ chunk }}u) {
   {% for j in cols %}var c{{ i }}_{{ j }}: Sums; var d{{ i }}_{{ j }}: Sums; {% endfor +%}
   #endfor
   workgroupBarrier();
-  for (var e = t; e < {{ lines }}u; e += {{ threads }}u) { atomicStore(&tops[e], 0u); }
-  if (t == 0u) { atomicStore(&out_of_range, 0u); }
-  var again = 0u;
+  if (t == 0u) { atomicStore(&alarm, 0u); }
+  var again = false;
+  #set items = walk.a.names|length
+  var scale_a = array({{ "1.0, " * items }});
+  var scale_b = mat2x4f(vec4f(1), vec4f(1));
   loop {
     #for i in rows
     {% for j in cols %}c{{ i }}_{{ j }} = Sums(); d{{ i }}_{{ j }} = Sums(); {% endfor +%}
     #endfor
-    {{ walk.a.each("var top_{name} = 0.0;") }}
+    var top_a = array<f32, {{ items }}>();
     var top_b = mat2x4f();
-    #set prepare
-    {{ walk.a.each("top_{name} = largest(top_{name}, {name});") }}
-    {{ walk.b.each("top_b = larger(top_b, {name});") }}
-    for (var trip = 0u; trip < again; trip++) {  // as a loop, it costs nothing when it is skipped
-      {{ walk.a.each("{name} = scaled_row({name}, {row});") }}
-      {{ walk.b.each("{name} = scaled_columns({name}, {col});") }}
-    }
-    #endset
-    #call walk.steps(start="start", end="end", prepare=prepare, compact=True)
+    #call walk.steps(start="start", end="end", order="compact")
     #for step in range(steps)
     {
       #for j in cols
@@ -71,28 +65,42 @@ for (var start = 0u; start < {{ walk.depth }}; start += {{ chunk }}u) {
     }
     #endfor
     #endcall
-    if (again != 0u) { break; }
-    {{ walk.a.each("atomicMax(&tops[{row}], bitcast<u32>(top_{name}));") }}
-    let first = {{ tile.m }}u + t % {{ tile.n // 8 }}u * 8u;
+    if (again) { break; }
+
+    // A thread has seen a part of its rows and columns. Only if one of these is out of range can a whole one be.
+    var doubt = any(is_outside(top_b[0]) | is_outside(top_b[1]));
+    {{ walk.a.each("doubt |= is_outside(vec4f(top_a[{number}])).x;") }}
+    if (doubt) { atomicStore(&alarm, 1u); }
+    if (workgroupUniformLoad(&alarm) == 0u) { break; }
+    for (var e = t; e < {{ lines }}u; e += {{ threads }}u) { atomicStore(&tops[e], 0u); }
+    workgroupBarrier();
+    {{ walk.a.each("atomicMax(&tops[{row}], bitcast<u32>(top_a[{number}]));") }}
+    let first = t % {{ tile.n // 8 }}u * 2u;
     #for lane in range(8)
-    atomicMax(&tops[first + {{ lane }}u], bitcast<u32>(top_b[{{ lane // 4 }}][{{ lane % 4 }}]));
+    atomicMax(&tops[{{ tile.m + lane }}u + 4u * first], bitcast<u32>(top_b[{{ lane // 4 }}][{{ lane % 4 }}]));
     #endfor
     workgroupBarrier();
     for (var e = t; e < {{ lines }}u; e += {{ threads }}u) {
-      let top = bitcast<f32>(atomicLoad(&tops[e]));
-      if (top > 0.0 && (top < 0x1p-12f || top > 65504.0)) { atomicStore(&out_of_range, 1u); }
+      if (is_outside(vec4f(bitcast<f32>(atomicLoad(&tops[e])))).x) { atomicStore(&alarm, 2u); }
     }
-    again = workgroupUniformLoad(&out_of_range);
-    if (again == 0u) { break; }
+    again = workgroupUniformLoad(&alarm) == 2u;
+    if (!again) { break; }
+    {{ walk.a.each("scale_a[{number}] = powers(vec4i(shift({row}))).x;") }}
+    scale_b = mat2x4f(powers(shifts(first)), powers(shifts(first + 1u)));
   }
 """
     + RESULTS
     + "}"
 )
 
+PREPARE_A = """top_a[{number}] = largest(top_a[{number}], {name});
+{name} = split({name}[0] * scale_a[{number}], {name}[1] * scale_a[{number}]);"""
+PREPARE_B = """top_b = larger(top_b, {name});
+{name} = split({name}[0] * scale_b[0], {name}[1] * scale_b[1]);"""
+
 FINISH_BAND = """
 #for row, (high, low) in results
-var sum{{ loop.index0 }} = joined({{ high }}, {{ low }}, again != 0u, {{ row }}, c);
+var sum{{ loop.index0 }} = joined({{ high }}, {{ low }}, again, {{ row }}, c);
 #if chunks
 sum{{ loop.index0 }} += totals[band][{{ loop.index0 }}];
 totals[band][{{ loop.index0 }}] = sum{{ loop.index0 }};
@@ -103,7 +111,9 @@ if (end == {{ depth }}) {{ stores }}
 
 DECLARATIONS = """
 var<workgroup> tops: array<atomic<u32>, {{ lines }}>;  // of the rows, then of the columns
-var<workgroup> out_of_range: atomic<u32>;
+var<workgroup> alarm: atomic<u32>;
+
+fn is_outside(top: vec4f) -> vec4<bool> { return (top > vec4f(0)) & ((top < vec4f(0x1p-12f)) | (top > vec4f(65504))); }
 
 fn larger(top: mat2x4f, v: mat2x4f) -> mat2x4f { return mat2x4f(max(top[0], abs(v[0])), max(top[1], abs(v[1]))); }
 
@@ -120,13 +130,7 @@ fn shifts(col: u32) -> vec4i {
   return vec4i(shift(line), shift(line + 1u), shift(line + 2u), shift(line + 3u));
 }
 
-fn scaled(v: vec4f, by: vec4i) -> vec4f { return v * bitcast<vec4f>((by + 127) << vec4u(23)); }
-
-fn scaled_row(v: mat2x4f, row: u32) -> mat2x4f { return v * scaled(vec4f(1), vec4i(shift(row))).x; }
-
-fn scaled_columns(v: mat2x4f, col: u32) -> mat2x4f {
-  return mat2x4f(scaled(v[0], shifts(2u * col)), scaled(v[1], shifts(2u * col + 1u)));
-}
+fn powers(of_two: vec4i) -> vec4f { return bitcast<vec4f>((of_two + 127) << vec4u(23)); }
 
 // The zero keeps the compiler from cancelling the rounding.
 fn halves(v: vec2f) -> vec2u {
@@ -134,13 +138,18 @@ fn halves(v: vec2f) -> vec2u {
   return vec2u(high, pack2x16float((v - unpack2x16float(high ^ sizes.zero)) * 2048.0));
 }
 
+// The words of the high halves, and those of the low ones.
+fn split(first: vec4f, second: vec4f) -> mat2x4f {
+  let p = halves(first.xy);
+  let q = halves(first.zw);
+  let r = halves(second.xy);
+  let s = halves(second.zw);
+  return mat2x4f(bitcast<vec4f>(vec4u(p.x, q.x, r.x, s.x)), bitcast<vec4f>(vec4u(p.y, q.y, r.y, s.y)));
+}
+
 fn stash(at: u32, v: mat2x4f) {
-  let p = halves(v[0].xy);
-  let q = halves(v[0].zw);
-  let r = halves(v[1].xy);
-  let s = halves(v[1].zw);
-  tile[at] = vec4u(p.x, q.x, r.x, s.x);
-  tile[at + {{ tile.plane_size }}u] = vec4u(p.y, q.y, r.y, s.y);
+  tile[at] = bitcast<vec4u>(v[0]);
+  tile[at + {{ tile.plane_size }}u] = bitcast<vec4u>(v[1]);
 }
 
 // The low half of an infinity is NaN, so a sum of high halves that is not finite stands alone.
@@ -148,8 +157,9 @@ fn joined(high: vec4f, low: vec4f, again: bool, row: u32, col: u32) -> vec4f {
   let finite = (bitcast<vec4u>(high) & vec4u(0x7f800000u)) != vec4u(0x7f800000u);
   let sum = select(high, fma(low, vec4f(0x1p-11f), high), finite);
   if (!again) { return sum; }
-  let back = clamp(-shift(row) - shifts(col), vec4i(-252), vec4i(252));
-  return ldexp(ldexp(sum, back / 2), back - back / 2);
+  let back = -shift(row) - shifts(col);
+  let part = bitcast<vec4f>(bitcast<vec4u>(sum * powers(back / 2)) ^ vec4u(sizes.zero));
+  return part * powers(back - back / 2);
 }
 """
 
@@ -170,7 +180,7 @@ def write(kernel: Kernel, target: Target, tile: Tile) -> list[Launch]:
     hooks.load_eight("load_a", a, Edges(tile.m, tile.k, summed="col"))
     hooks.load_eight("load_b", b, Edges(tile.k, tile.n, summed="row"))
     hooks.store(a.batch_rank, Edges(tile.m, tile.n))
-    layout = Layout.of(shader, kernel, tile, "mat2x4f", "stash({at}, {name});")
+    layout = Layout.of(shader, kernel, tile, "mat2x4f", "stash({at}, {name});", (PREPARE_A, PREPARE_B))
     results, chunks = layout.results(), not sym.proves(CHUNK - b.rows)
     stores = store_all((f"row0 + {row}", "col0 * 2u + c", f"sum{k}") for k, (row, _) in enumerate(results))
     band = render(FINISH_BAND, results=results, chunks=chunks, depth=layout.walk.depth, stores=stores)

@@ -131,7 +131,7 @@ def for_matmul(kernel: Kernel, caps: Capabilities) -> list[tuple[Dim, MatmulTile
 
 
 # For each kind of attention, the first tile that fits.
-UNITS_ATTENTION = [attention_units.Tile(64, 64), attention_units.Tile(64, 32), attention_units.Tile(32, 32)]
+UNITS_ATTENTION = [attention_units.Tile(64, 32), attention_units.Tile(32, 32)]
 LONG_ATTENTION = [attention.Tile(48, 64, 16, 6)]
 WIDE_ATTENTION = [attention.Tile(32, 32, 8, 2)]
 MANY_ATTENTION = [attention.Tile(32, 32, 8, 4)]
