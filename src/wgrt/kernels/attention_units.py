@@ -24,8 +24,8 @@ from wgrt.wgsl.shader import Launch, Shader, Target
 
 CHUNK = 256  # keys. Matrix units round their sums toward zero, so in float32 they are drained at least this often.
 
-# `tile` first holds the queries. After that it holds the scores, which their weights overwrite, the keys and the
-# values. A thread has one query's scores with `keys / across` neighbouring keys.
+# `tile` first holds the queries. After that it holds the scores, which their weights overwrite, and then a place in
+# which keys and values take turns. A thread has one query's scores with `keys / across` neighbouring keys.
 TEMPLATE = """
 #macro over_row(combine, name)
 #for bit in bits(across)
@@ -70,7 +70,6 @@ let at_q = subgroup_id * {{ rows * q_pitch }}u;
 {{ v.declare() }}
 {{ q.fetch("row0", "0u") }}
 {{ k.fetch("0u", "0u") }}
-{{ v.fetch("0u", "0u") }}
 {{ normalise(q, "&query_scales") }}
 {{ q.stash("tile") }}
 if (t == 0u) { atomicStore(&moved, 0u); }
@@ -86,38 +85,40 @@ var reference = -0x1.fffffep+127f;
 var total = 0.0;
 var gain = 1.0;  // of the weights in the fragments
 
-for (var key0 = 0u; key0 < {{ length }} + sizes.zero; key0 += {{ tile.keys }}u) {
+for (var key0 = 0u; key0 < {{ length }}; key0 += {{ tile.keys }}u + sizes.zero) {
   {{ normalise(k, "&key_scales") }}
-  {{ normalise(v, "&value_scales") }}
   workgroupBarrier();
-  {{ k.stash("tile", "%du" % k_start) }}
-  {{ v.stash("tile", "%du" % v_start) }}
-  if (key0 + {{ tile.keys }}u < {{ length }}) {
-    {{ k.fetch("key0 + %du" % tile.keys, "0u") }}
-    {{ v.fetch("key0 + %du" % tile.keys, "0u") }}
-  }
+  {{ k.stash("tile", "%du" % kv_start) }}
+  {{ v.fetch("key0", "0u") }}
   workgroupBarrier();
 
   // Scores
-  #for f in range(tile.keys // edge)
-  {
-    {% for i in fragments %}var s{{ i }} = Sums(); {% endfor +%}
-    #for d in ins
-    {% for p in planes %}let k{{ d }}_{{ p }} = {{ load_key(f, d, p) }}; {% endfor +%}
-    #endfor
-    #for left, right in products
-    #for d in ins
-    #for i in fragments
-    s{{ i }} = subgroupMatrixMultiplyAccumulate(q{{ i }}_{{ d }}_{{ left }}, k{{ d }}_{{ right }}, s{{ i }});
-    #endfor
-    #endfor
-    #endfor
-    #for i in fragments
-    {{ store_sums("s%d" % i, i, f) }}
-    #endfor
-  }
+  #for f in steps
+  {% for i in fragments %}var c{{ i }}_{{ f }} = Sums(); {% endfor +%}
   #endfor
+  #for d in ins
+  #for f in steps
+  {% for p in planes %}let k{{ f }}_{{ d }}_{{ p }} = {{ load_key(f, d, p) }}; {% endfor +%}
+  #endfor
+  #endfor
+  #for left, right in products
+  #for d in ins
+  #for f in steps
+  #for i in fragments
+  {{ accumulate("c%d_%d" % (i, f), "q%d_%d_%d" % (i, d, left), "k%d_%d_%d" % (f, d, right)) }}
+  #endfor
+  #endfor
+  #endfor
+  #endfor
+  #for f in steps
+  #for i in fragments
+  {{ store_sums("c%d_%d" % (i, f), i, f) }}
+  #endfor
+  #endfor
+  {{ normalise(v, "&value_scales") }}
   workgroupBarrier();
+  {{ v.stash("tile", "%du" % kv_start) }}
+  if (key0 + {{ tile.keys }}u < {{ length }}) {{ k.fetch("key0 + %du" % tile.keys, "0u") }}
 
   // Softmax
   var tops = vec4f(reference);
@@ -165,7 +166,7 @@ for (var key0 = 0u; key0 < {{ length }} + sizes.zero; key0 += {{ tile.keys }}u) 
 
   // Weighted values
   #for i in fragments
-  #for f in range(tile.keys // edge)
+  #for f in steps
   {% for p in planes %}let w{{ i }}_{{ f }}_{{ p }} = {{ load_weight(i, f, p) }}; {% endfor +%}
   #endfor
   #endfor
@@ -177,13 +178,13 @@ for (var key0 = 0u; key0 < {{ length }} + sizes.zero; key0 += {{ tile.keys }}u) 
     {% for d in outs %}o{{ i }}_{{ d }} = Sums(); {% endfor +%}
     #endfor
   }
-  #for f in range(tile.keys // edge)
+  #for f in steps
   #for d in outs
   {
     {% for p in planes %}let v_{{ p }} = {{ load_value(f, d, p) }}; {% endfor +%}
     #for i in fragments
     #for left, right in products
-    o{{ i }}_{{ d }} = subgroupMatrixMultiplyAccumulate(w{{ i }}_{{ f }}_{{ left }}, v_{{ right }}, o{{ i }}_{{ d }});
+    {{ accumulate("o%d_%d" % (i, d), "w%d_%d_%d" % (i, f, left), "v_%d" % right) }}
     #endfor
     #endfor
   }
@@ -286,7 +287,7 @@ class Layout:
     @property
     def words(self) -> int:
         tile = self.tile
-        later = tile.queries * self.sums_pitch + tile.keys * (self.pitch(self.depth) + self.pitch(self.width))
+        later = tile.queries * self.sums_pitch + tile.keys * self.pitch(max(self.depth, self.width))
         return max(tile.queries * self.pitch(self.depth), later)
 
     def fits(self, caps: Capabilities) -> bool:
@@ -300,9 +301,7 @@ class Layout:
 def write(kernel: Kernel, target: Target, layout: Layout) -> list[Launch]:
     tile, units, halves, threads = layout.tile, layout.units, layout.halves, layout.threads
     edge, depth, width, pitch = units.edge, layout.depth, layout.width, layout.sums_pitch
-    shader, bands = Shader(target), -(-width // tile.keys)
-    k_start = tile.queries * pitch
-    v_start = k_start + tile.keys * layout.pitch(depth)
+    shader, kv_start, bands = Shader(target), tile.queries * pitch, -(-width // tile.keys)
     hooks, (q, k, v, _) = Hooks(shader, kernel), attention.operands(kernel)
     load = hooks.load_eight if halves else hooks.load_packed
     load("load_q", q, Edges(tile.queries, 8 * layout.vectors(depth), summed="col"))
@@ -349,13 +348,14 @@ def write(kernel: Kernel, target: Target, layout: Layout) -> list[Launch]:
         chunk=CHUNK,
         pitch=pitch,
         q_pitch=layout.pitch(depth),
-        k_start=k_start,
-        v_start=v_start,
+        kv_start=kv_start,
         bands=bands,
         share=tile.queries * tile.keys // 4 // threads,
         planes=range(1 + halves),
         products=[(1, 0), (0, 1)] * halves + [(0, 0)],  # of planes; the small ones first, to round less
         fragments=range(tile.fragments),
+        steps=range(tile.keys // edge),
+        accumulate=lambda c, a, b: f"{c} = subgroupMatrixMultiplyAccumulate({a}, {b}, {c});",
         ins=range(depth // edge),
         outs=range(width // edge),
         quads=range(tile.keys // across // 4),
@@ -364,8 +364,8 @@ def write(kernel: Kernel, target: Target, layout: Layout) -> list[Launch]:
         v=staged("load_v", tile.keys, width),
         normalise=normalise,
         load_query=partial(operand, "Left", "at_q", depth, "row_major"),
-        load_key=partial(operand, "Right", f"{k_start}u", depth, "col_major"),
-        load_value=partial(operand, "Right", f"{v_start}u", width, "row_major"),
+        load_key=partial(operand, "Right", f"{kv_start}u", depth, "col_major"),
+        load_value=partial(operand, "Right", f"{kv_start}u", width, "row_major"),
         load_weight=load_weight,
         store_sums=store_sums,
     )

@@ -215,13 +215,11 @@ class Staged:
     address: Callable[[Dim, Dim], Dim]  # of a row and a column within the tile's place in workgroup memory
     word: str = "vec4f"  # the type of what the hook gives
     put: str = "{array}[{at}] = {name};"  # the statement that stashes one item
-    prepare: str = ""  # one that works on an item before that
-    registers: str = "next"  # the name of the set in which it waits
 
     @property
     def names(self) -> list[str]:
         """Of a thread's items."""
-        return [f"{self.registers}_{self.hook}{k}" for k in range(-(-self.rows * self.cols // self.threads))]
+        return [f"next_{self.hook}{k}" for k in range(-(-self.rows * self.cols // self.threads))]
 
     def each(self, statement: str, base: str = "0u", **more: str) -> str:
         """For each of a thread's items. It may use the item's `name`, `number`, `row`, `col`, and its address `at`."""
@@ -233,7 +231,7 @@ class Staged:
             holes = {key: block.integer(x) for key, x in places.items() if f"{{{key}}}" in statement}
             text = statement.format(**holes | {"at": f"{base} + {holes.get('at')}"}, name=name, number=number, **more)
             block.add(text if left >= self.threads else f"if (t < {left}u) {{ {text} }}")
-        return f"{{\n{block.text()}\n}}" if statement else ""
+        return f"{{\n{block.text()}\n}}"
 
     def declare(self) -> str:
         return "\n".join(f"var {name}: {self.word};" for name in self.names)

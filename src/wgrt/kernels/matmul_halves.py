@@ -46,7 +46,13 @@ for (var start = 0u; start < {{ walk.depth }}; start += {{ chunk }}u) {
     #endfor
     var top_a = array<f32, {{ items }}>();
     var top_b = mat2x4f();
-    #call walk.steps(start="start", end="end", order="compact")
+    #set prepare
+    {{ walk.a.each("top_a[{number}] = largest(top_a[{number}], {name});") }}
+    {{ walk.a.each("{name} = split({name}[0] * scale_a[{number}], {name}[1] * scale_a[{number}]);") }}
+    {{ walk.b.each("top_b = larger(top_b, {name});") }}
+    {{ walk.b.each("{name} = split({name}[0] * scale_b[0], {name}[1] * scale_b[1]);") }}
+    #endset
+    #call walk.steps(start="start", end="end", prepare=prepare, compact=True)
     #for step in range(steps)
     {
       #for j in cols
@@ -92,11 +98,6 @@ for (var start = 0u; start < {{ walk.depth }}; start += {{ chunk }}u) {
     + RESULTS
     + "}"
 )
-
-PREPARE_A = """top_a[{number}] = largest(top_a[{number}], {name});
-{name} = split({name}[0] * scale_a[{number}], {name}[1] * scale_a[{number}]);"""
-PREPARE_B = """top_b = larger(top_b, {name});
-{name} = split({name}[0] * scale_b[0], {name}[1] * scale_b[1]);"""
 
 FINISH_BAND = """
 #for row, (high, low) in results
@@ -180,7 +181,7 @@ def write(kernel: Kernel, target: Target, tile: Tile) -> list[Launch]:
     hooks.load_eight("load_a", a, Edges(tile.m, tile.k, summed="col"))
     hooks.load_eight("load_b", b, Edges(tile.k, tile.n, summed="row"))
     hooks.store(a.batch_rank, Edges(tile.m, tile.n))
-    layout = Layout.of(shader, kernel, tile, "mat2x4f", "stash({at}, {name});", (PREPARE_A, PREPARE_B))
+    layout = Layout.of(shader, kernel, tile, "mat2x4f", "stash({at}, {name});")
     results, chunks = layout.results(), not sym.proves(CHUNK - b.rows)
     stores = store_all((f"row0 + {row}", "col0 * 2u + c", f"sum{k}") for k, (row, _) in enumerate(results))
     band = render(FINISH_BAND, results=results, chunks=chunks, depth=layout.walk.depth, stores=stores)

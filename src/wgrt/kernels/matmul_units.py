@@ -132,23 +132,12 @@ class Layout:
     walk: Walk
 
     @staticmethod
-    def of(
-        shader: Shader,
-        kernel: Kernel,
-        tile: Tile,
-        word: str = "vec4u",
-        put: str = Staged.put,
-        prepare: tuple[str, str] = ("", ""),
-    ) -> Layout:
+    def of(shader: Shader, kernel: Kernel, tile: Tile, word: str = "vec4u", put: str = Staged.put) -> Layout:
         units = shader.caps.matrix
         assert units is not None
         threads, stages = tile.threads(units), tile.stages if tile.fits(shader.caps, tile.stages) else 1
-        a = Staged(
-            shader, "load_a", tile.m, tile.k // 8, threads, lambda r, c: r * tile.a_pitch + c, word, put, prepare[0]
-        )
-        b = Staged(
-            shader, "load_b", tile.k, tile.n // 8, threads, lambda r, c: r * tile.b_pitch + c, word, put, prepare[1]
-        )
+        a = Staged(shader, "load_a", tile.m, tile.k // 8, threads, lambda r, c: r * tile.a_pitch + c, word, put)
+        b = Staged(shader, "load_b", tile.k, tile.n // 8, threads, lambda r, c: r * tile.b_pitch + c, word, put)
         stage_size = len(tile.planes) * tile.plane_size
         return Layout(tile, units, Walk(shader, kernel, a, b, tile.m * tile.a_pitch, stage_size, stages))
 

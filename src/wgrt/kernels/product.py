@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from wgrt.ir import symbolic as sym
 from wgrt.ir.kernel import Kernel
@@ -17,27 +17,24 @@ let row0 = group % {{ tiles }} / {{ across }} * {{ m }}u;
 let col0 = group % {{ across }} * {{ vectors }}u;
 """
 
-# The next step's operands wait in registers while this one computes. With two stages of workgroup memory, a step needs
-# one barrier. The first fetch can come before the loop, which runs faster, or be a trip of it, which compiles faster.
+# The next step's operands wait in registers while this one computes; a second step ahead gains nothing. With two stages
+# of workgroup memory, a step needs one barrier. The first fetch can come before the loop or, where the hooks are long,
+# be a trip of it. The zero in the step keeps the driver from unrolling the loop, which takes long to compile.
 STEPS = """
-#macro fetch(k, set=0)
-{{ a[set].fetch("row0", "(%s) / %du" % (k, step // a[0].cols)) }}
-{{ b[set].fetch(k, "col0") }}
+#macro fetch(k)
+{{ a.fetch("row0", "%s / %du" % (k, step // a.cols)) }}
+{{ b.fetch(k, "col0") }}
 #endmacro
-#macro prepare(set=0)
-{{ a[set].each(a[set].prepare) }}
-{{ b[set].each(b[set].prepare) }}
-#endmacro
-#macro stash(set=0, at="stage")
-{{ a[set].stash("tile", at) }}
-{{ b[set].stash("tile", "%s + %du" % (at, b_start)) }}
-#endmacro
+#set stash
+{{ a.stash("tile", "stage") }}
+{{ b.stash("tile", "stage + %du" % b_start) }}
+workgroupBarrier();
+#endset
 #set turn = "stage = %du - stage;" % stage_size if stages == 2 else "workgroupBarrier();"
-#for some in a + b
-{{ some.declare() }}
-#endfor
+{{ a.declare() }}
+{{ b.declare() }}
 var stage = 0u;
-#if order == "compact"
+#if compact
 for (var k = {{ start }}; ; k += {{ step }}u) {
   if (k < {{ end }}) {
     {{ fetch("k") }}
@@ -46,85 +43,23 @@ for (var k = {{ start }}; ; k += {{ step }}u) {
     {{ compute }}
   }
   if (k >= {{ end }}) { break; }
-  {{ prepare() }}
+  {{ prepare }}
   {{ turn }}
-  {{ stash() }}
-  workgroupBarrier();
+  {{ stash }}
 }
-#elif order == "plain"
+#else
 {{ fetch(start) }}
-for (var k = {{ start }} + {{ step }}u; k < {{ end }} + {{ step }}u; k += {{ step }}u) {
-  {{ prepare() }}
-  {{ stash() }}
-  workgroupBarrier();
+for (var k = {{ start }} + {{ step }}u; k < {{ end }} + {{ step }}u; k += {{ step }}u + sizes.zero) {
+  {{ prepare }}
+  {{ stash }}
   if (k < {{ end }}) {
     {{ fetch("k") }}
   }
   {{ compute }}
   {{ turn }}
-}
-#elif order == "early"
-{{ fetch(start) }}
-{{ prepare() }}
-for (var k = {{ start }} + {{ step }}u; k < {{ end }} + {{ step }}u + sizes.zero; k += {{ step }}u) {
-  {{ stash() }}
-  workgroupBarrier();
-  if (k < {{ end }}) {
-    {{ fetch("k") }}
-  }
-  {{ compute }}
-  if (k < {{ end }}) {
-    {{ prepare() }}
-  }
-  {{ turn }}
-}
-#elif order == "two"
-{{ fetch(start) }}
-if ({{ start }} + {{ step }}u < {{ end }}) {
-  {{ fetch("%s + %du" % (start, step), 1) }}
-}
-for (var k = {{ start }}; k < {{ end }} + sizes.zero; k += {{ 2 * step }}u) {
-  #for set in range(2)
-  if (k + {{ set * step }}u >= {{ end }}) { break; }
-  {{ prepare(set) }}
-  {{ stash(set) }}
-  if (k + {{ (2 + set) * step }}u < {{ end }}) {
-    {{ fetch("k + %du" % ((2 + set) * step), set) }}
-  }
-  workgroupBarrier();
-  {
-    {{ compute }}
-  }
-  {{ turn }}
-  #endfor
-}
-#elif order == "ahead"
-{{ fetch(start) }}
-if ({{ start }} + {{ step }}u < {{ end }}) {
-  {{ fetch("%s + %du" % (start, step), 1) }}
-}
-{{ prepare() }}
-{{ stash() }}
-for (var k = {{ start }}; k < {{ end }} + sizes.zero; k += {{ 2 * step }}u) {
-  #for set in range(2)
-  if (k + {{ set * step }}u >= {{ end }}) { break; }
-  if (k + {{ (2 + set) * step }}u < {{ end }}) {
-    {{ fetch("k + %du" % ((2 + set) * step), set) }}
-  } else {
-    {% for name in a[set].names + b[set].names %}{{ name }} = {{ a[0].word }}(); {% endfor +%}
-  }
-  workgroupBarrier();
-  {
-    {{ compute }}
-  }
-  {{ prepare(1 - set) }}
-  {{ turn }}
-  {{ stash(1 - set) }}
-  #endfor
 }
 #endif
 """
-ORDER = ""
 
 
 def operands(kernel: Kernel) -> tuple[Matrices, Matrices]:
@@ -163,10 +98,12 @@ class Walk:
     def depth(self) -> str:
         return self.shader.size(operands(self.kernel)[1].rows)
 
-    def steps(self, caller: Callable[[], str], start: str = "0u", end: str = "", order: str = "plain") -> str:
-        """The loop, for a template's `call` block, which computes on the tiles at `stage`."""
-        order = ORDER or order
-        sets = ["next", "later"][: 1 + (order in ("two", "ahead"))]
-        a, b = ([replace(tile, registers=name) for name in sets] for tile in (self.a, self.b))
-        holes = {"a": a, "b": b, "start": start, "end": end or self.depth, "compute": caller().strip()}
-        return render(STEPS, **vars(self) | holes, step=self.b.rows, order=order)
+    def steps(
+        self, caller: Callable[[], str], start: str = "0u", end: str = "", prepare: str = "", compact: bool = False
+    ) -> str:
+        """The loop, for a template's `call` block, which computes on the tiles at `stage`.
+
+        `prepare` works on a step's operands before they leave the registers.
+        """
+        holes = {"start": start, "end": end or self.depth, "prepare": prepare, "compute": caller().strip()}
+        return render(STEPS, **vars(self), **holes, step=self.b.rows, compact=compact)

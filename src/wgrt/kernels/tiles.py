@@ -24,19 +24,23 @@ AttentionTile = attention.Tile | attention_units.Tile
 AttentionLayout = attention.Layout | attention_units.Layout
 
 
+WAVE = 132  # workgroups of the largest tiles that a large GPU runs at once
+
+
 @dataclass(frozen=True)
 class Rung:
     tile: MatmulTile
     groups: int  # the fewest workgroups with which it wins
     depth: range = range(sym.MAX_SIZE)  # the lengths of k that it suits
     columns: range = range(sym.MAX_SIZE)
-    one_wave: range = range(0)  # fewer workgroups with which it wins too, since they all run at once
+    instead_of: int = 0  # the rows of a taller tile, which it beats only if it takes no more waves of workgroups
 
     def condition(self, kernel: Kernel) -> Dim:
         groups = product.workgroups(kernel, self.tile.m, self.tile.n)
-        if not self.one_wave:
+        if not self.instead_of:
             return groups - self.groups
-        return sym.maximum(groups - self.groups, sym.all_of(groups - self.one_wave[0], self.one_wave[-1] - groups))
+        fewer = product.workgroups(kernel, self.instead_of, self.tile.n)
+        return sym.all_of(groups - self.groups, sym.ceildiv(fewer, WAVE) * WAVE - groups)
 
     @property
     def results(self) -> int:
@@ -61,11 +65,13 @@ FLOAT = [
 ]
 # Splitting floats costs more than it saves in a small tile.
 FLOAT_ON_UNITS = [
-    Rung(matmul_halves.Tile(128, 128, 32, 2, 4), 250, _from(128), _from(96), one_wave=range(88, 133)),
-    Rung(matmul_halves.Tile(128, 64, 32, 4, 2), 60, _from(128), _from(48)),
+    Rung(matmul_halves.Tile(128, 128, 32, 2, 4), WAVE // 2 + 1, _from(64), _from(96)),
+    Rung(matmul_halves.Tile(128, 64, 32, 4, 2), WAVE // 2 + 1, _from(128), _from(48)),
+    Rung(matmul_halves.Tile(64, 64, 64, 2, 2, slices=2), 60, _from(256), _from(48)),
 ]
 # Large products on matrix units are bound by the cache's bandwidth, so the largest tile that fills the GPU wins.
 HALF = [
+    Rung(matmul_units.Tile(96, 256, 32, 2, 4), 96, _from(256), _from(256), instead_of=128),
     Rung(matmul_units.Tile(128, 256, 32, 2, 4), 72, columns=_from(256)),
     Rung(matmul_units.Tile(128, 128, 64, 2, 4), 80, columns=_from(96)),
     Rung(matmul_units.Tile(64, 64, 128, 2, 2, slices=2), 64, _from(256), _from(33)),
