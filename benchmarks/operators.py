@@ -2,13 +2,12 @@
 
     python benchmarks/operators.py [WORD ...]
 
-Only the cases whose names hold one of the words run. A call includes the transfers to and from the host; the kernels'
-time does not. The ceiling is the time in which a plain copy moves the bytes of the inputs and outputs. Outputs are
-checked against the CPU provider.
+Only the cases whose names hold one of the words run. The inputs and outputs stay on the device. A run's time is the
+mean of several in a row, which favours the provider, since wgrt waits for each. The ceiling is the time in which a
+plain copy moves the bytes of the inputs and outputs. Outputs are checked against the CPU provider.
 """
 
 import multiprocessing
-import statistics
 import sys
 from concurrent.futures import ProcessPoolExecutor
 from functools import cache, lru_cache, partial
@@ -85,7 +84,10 @@ def plain(op, *shapes, constant=(), **attributes):
 
 
 IMAGES, SQUARE, DOUBLE = (8, 64, 128, 128), (2896, 2896), np.float32([1, 1, 2, 2])
+BURST = 4
+COPY = "Neg 2^25"
 CASES = {
+    COPY: plain("Neg", (1 << 25,)),
     "Add, small": plain("Add", (7, 33), (33,)),
     "Transpose, small": plain("Transpose", (33, 65)),
     "ReduceSum, small": plain("ReduceSum", (33, 65)),
@@ -168,31 +170,52 @@ def build(op, outputs, attributes, fed, constant):
 
 @lru_cache(maxsize=1)
 def opened(name, engine):
-    """A session that has run, its feeds, and its model."""
+    """A function that makes a number of runs and waits for them, with the inputs and outputs on the device."""
     data, feeds = build(*CASES[name]())
+    ort = wgrt if engine == "wgrt" else peer.runtime()
     session = wgrt.InferenceSession(data) if engine == "wgrt" else peer.open_session(data, engine)
-    session.run(None, feeds)
-    return session, feeds, data
+    binding = session.io_binding()
+
+    def placed(array):
+        host = ort.OrtValue.ortvalue_from_numpy(array)
+        device = session.create_ortvalue_from_shape_and_type(list(array.shape), array.dtype.type, "webgpu")
+        ort.copy_tensors([host], [device])
+        return host, device
+
+    inputs, (word, fence) = {key: placed(array)[1] for key, array in feeds.items()}, placed(np.zeros(4, np.float32))
+    for key, value in inputs.items():
+        binding.bind_ortvalue_input(key, value)
+    for output in session.get_outputs():
+        binding.bind_output(output.name, "webgpu")
+
+    def runs(count):
+        for _ in range(count):
+            session.run_with_iobinding(binding)
+        ort.copy_tensors([fence], [word])
+
+    runs(1)
+    return runs, binding, data, feeds, inputs
 
 
-def call_seconds(name, engine):
-    session, feeds, _ = opened(name, engine)
-    return statistics.median(repeat(lambda: session.run(None, feeds), 0.05))
+def run_seconds(name, engine):
+    runs, *_ = opened(name, engine)
+    return min(repeat(partial(runs, BURST), 0.1)) / BURST
 
 
-def kernel_timings(session, feeds):
-    runs = []
+def kernel_seconds(name):
+    runs, *_ = opened(name, "wgrt")
+    found = []
     for _ in range(3):
         with collecting() as timings:
-            session.run(None, feeds)
-        runs.append(timings)
-    return min(runs, key=lambda run: sum(x.seconds for x in run))
+            runs(1)
+        found.append(sum(x.seconds for x in timings))
+    return min(found)
 
 
 @cache
 def seconds_per_byte():
-    data, feeds = build(*plain("Neg", (1 << 25,))())
-    return kernel_timings(wgrt.InferenceSession(data), feeds)[0].seconds / (8 << 25)
+    run_seconds(COPY, "wgrt")  # the GPU's clocks rise
+    return kernel_seconds(COPY) / (8 << 25)
 
 
 def agree(got, want):
@@ -210,19 +233,19 @@ def get_ready(name):
 def report(name, rival):
     """The rival has a process of its own, since it brings its own copy of a driver."""
     ready = rival.submit(get_ready, name)
-    session, feeds, data = opened(name, "wgrt")
-    got = session.run(None, feeds)
+    per_byte = seconds_per_byte()
+    _, binding, data, feeds, _ = opened(name, "wgrt")
+    got = binding.copy_outputs_to_cpu()
     right = all(map(agree, got, peer.open_session(data).run(None, feeds)))
-    ceiling = sum(array.nbytes for array in (*feeds.values(), *got)) * seconds_per_byte()
-    del got
-    theirs = np.nan if ready.exception() else rival.submit(call_seconds, name, peer.WEBGPU).result()
-    times = theirs, call_seconds(name, "wgrt"), sum(x.seconds for x in kernel_timings(session, feeds)), ceiling
+    ceiling = sum(array.nbytes for array in (*feeds.values(), *got)) * per_byte
+    theirs = np.nan if ready.exception() else rival.submit(run_seconds, name, peer.WEBGPU).result()
+    times = theirs, run_seconds(name, "wgrt"), kernel_seconds(name), ceiling
     print(f"| {name}{'' if right else ' (WRONG)'} |", *(f"{1e3 * x:.3f} |" for x in times), flush=True)
     return right
 
 
 if __name__ == "__main__":
-    print("| case | their call (ms) | our call (ms) | our kernels (ms) | ceiling (ms) |\n| --- |" + " ---: |" * 4)
+    print("| case | their run (ms) | our run (ms) | our kernels (ms) | ceiling (ms) |\n| --- |" + " ---: |" * 4)
     chosen = [name for name in CASES if any(word in name for word in sys.argv[1:] or [""])]
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         sys.exit(sum(not report(name, pool) for name in chosen))

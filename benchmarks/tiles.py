@@ -36,7 +36,7 @@ os.environ["WGRT_CACHE"] = "off"  # a cached plan would hold the rule's tile
 WARM_UP = 0.4  # seconds; the GPU lowers its clocks while shaders compile
 F, H, U, A = matmul.Tile, matmul_halves.Tile, matmul_units.Tile, attention.Tile
 M = attention_units.Tile
-ON_UNITS = [M(64, 64), M(64, 32), M(32, 32), M(32, 64), M(128, 32), M(128, 64), M(128, 32, 2), M(16, 64)]
+ON_UNITS = [M(64, 64), M(64, 32), M(32, 32), M(32, 64), M(128, 32), M(128, 64), M(16, 64)]
 CANDIDATES = {
     "f32": [
         *[

@@ -29,7 +29,7 @@ CHUNK = 256  # keys. Matrix units round their sums toward zero, so in float32 th
 TEMPLATE = """
 #macro over_row(combine, name)
 #for bit in bits(across)
-{{ name }} = {{ combine.format(name, "subgroupShuffleXor(%s, %du)" % (name, bit * rows)) }};
+{{ name }} = {{ combine.format(name, "subgroupShuffleXor(%s, %du)" % (name, bit * edge)) }};
 #endfor
 #endmacro
 #macro drain()
@@ -37,10 +37,8 @@ for (var band = 0u; band < {{ bands }}u + sizes.zero; band++) {
   workgroupBarrier();
   #for some in outs|batch(tile.keys // edge)
   if (band == {{ loop.index0 }}u) {
-    #for i in fragments
     #for d in some
-    {{ store_sums("o%d_%d" % (i, d), i, loop.index0) }}
-    #endfor
+    {{ store_sums("o%d" % d, loop.index0) }}
     #endfor
   }
   #endfor
@@ -60,11 +58,11 @@ let row0 = group % {{ tiles }} * {{ tile.queries }}u;
 let lane = subgroupExclusiveAdd(1u);
 {
 let t = subgroup_id * {{ units.lanes }}u + lane;  // so that neighbours can shuffle
-let query = subgroup_id * {{ rows }}u + lane % {{ rows }}u;
-let key = lane / {{ rows }}u * {{ 4 * quads|length }}u;
+let query = subgroup_id * {{ edge }}u + lane % {{ edge }}u;
+let key = lane / {{ edge }}u * {{ 4 * quads|length }}u;
 let at_own = query * {{ pitch }}u + key / 4u;
-let at_sums = subgroup_id * {{ rows * pitch }}u;
-let at_q = subgroup_id * {{ rows * q_pitch }}u;
+let at_sums = subgroup_id * {{ edge * pitch }}u;
+let at_q = subgroup_id * {{ edge * q_pitch }}u;
 {{ q.declare() }}
 {{ k.declare() }}
 {{ v.declare() }}
@@ -74,27 +72,26 @@ let at_q = subgroup_id * {{ rows * q_pitch }}u;
 {{ q.stash("tile") }}
 if (t == 0u) { atomicStore(&moved, 0u); }
 workgroupBarrier();
-#for i in fragments
 #for d in ins
-{% for p in planes %}let q{{ i }}_{{ d }}_{{ p }} = {{ load_query(i, d, p) }}; {% endfor +%}
+{% for p in planes %}let q{{ d }}_{{ p }} = {{ load_query(0, d, p) }}; {% endfor +%}
 #endfor
-{% for d in outs %}var o{{ i }}_{{ d }} = Sums(); {% endfor +%}
-#endfor
+{% for d in outs %}var o{{ d }} = Sums(); {% endfor +%}
 var drained: array<array<vec4f, {{ share }}>, {{ bands }}>;
 var reference = -0x1.fffffep+127f;
 var total = 0.0;
 var gain = 1.0;  // of the weights in the fragments
 
-for (var key0 = 0u; key0 < {{ length }}; key0 += {{ tile.keys }}u + sizes.zero) {
+for (var key0 = 0u; key0 < {{ length }}; key0 += {{ tile.keys }}u) {
   {{ normalise(k, "&key_scales") }}
   workgroupBarrier();
   {{ k.stash("tile", "%du" % kv_start) }}
-  {{ v.fetch("key0", "0u") }}
+  {# A branch keeps the compiler from delaying the loads. That gains a tenth in float16, and loses as much in halves. #}
+  {{ "" if halves else "if (sizes.zero == 0u)" }} {{ v.fetch("key0", "0u") }}
   workgroupBarrier();
 
   // Scores
   #for f in steps
-  {% for i in fragments %}var c{{ i }}_{{ f }} = Sums(); {% endfor +%}
+  var c{{ f }} = Sums();
   #endfor
   #for d in ins
   #for f in steps
@@ -104,16 +101,12 @@ for (var key0 = 0u; key0 < {{ length }}; key0 += {{ tile.keys }}u + sizes.zero) 
   #for left, right in products
   #for d in ins
   #for f in steps
-  #for i in fragments
-  {{ accumulate("c%d_%d" % (i, f), "q%d_%d_%d" % (i, d, left), "k%d_%d_%d" % (f, d, right)) }}
-  #endfor
+  {{ accumulate("c%d" % f, "q%d_%d" % (d, left), "k%d_%d_%d" % (f, d, right)) }}
   #endfor
   #endfor
   #endfor
   #for f in steps
-  #for i in fragments
-  {{ store_sums("c%d_%d" % (i, f), i, f) }}
-  #endfor
+  {{ store_sums("c%d" % f, f) }}
   #endfor
   {{ normalise(v, "&value_scales") }}
   workgroupBarrier();
@@ -165,27 +158,21 @@ for (var key0 = 0u; key0 < {{ length }}; key0 += {{ tile.keys }}u + sizes.zero) 
   let last_moved = workgroupUniformLoad(&moved);
 
   // Weighted values
-  #for i in fragments
   #for f in steps
-  {% for p in planes %}let w{{ i }}_{{ f }}_{{ p }} = {{ load_weight(i, f, p) }}; {% endfor +%}
-  #endfor
+  {% for p in planes %}let w{{ f }}_{{ p }} = {{ load_weight(f, p) }}; {% endfor +%}
   #endfor
   if (last_moved == key0 && key0 > 0u) {
     #call(e) drain()
     drained[band][{{ e }}] = sum * factors[r].y;
     #endcall
-    #for i in fragments
-    {% for d in outs %}o{{ i }}_{{ d }} = Sums(); {% endfor +%}
-    #endfor
+    {% for d in outs %}o{{ d }} = Sums(); {% endfor +%}
   }
   #for f in steps
   #for d in outs
   {
     {% for p in planes %}let v_{{ p }} = {{ load_value(f, d, p) }}; {% endfor +%}
-    #for i in fragments
     #for left, right in products
-    {{ accumulate("o%d_%d" % (i, d), "w%d_%d_%d" % (i, f, left), "v_%d" % right) }}
-    #endfor
+    {{ accumulate("o%d" % d, "w%d_%d" % (f, left), "v_%d" % right) }}
     #endfor
   }
   #endfor
@@ -242,9 +229,10 @@ fn stash_halves(at: u32, gap: u32, v: mat2x4f) {
 
 @dataclass(frozen=True)
 class Tile:
+    """Both are powers of two."""
+
     queries: int
     keys: int
-    fragments: int = 1  # of queries, in one subgroup
 
 
 @dataclass(frozen=True)
@@ -264,13 +252,9 @@ class Layout:
         return Layout(tile, units, halves, *(sym.estimate(sym.round_up(x.cols, units.edge)) for x in (q, v)))
 
     @property
-    def rows(self) -> int:
-        """The queries of one subgroup."""
-        return self.tile.fragments * self.units.edge
-
-    @property
     def threads(self) -> int:
-        return self.tile.queries // self.rows * self.units.lanes
+        """A subgroup takes one fragment's rows of queries."""
+        return self.tile.queries // self.units.edge * self.units.lanes
 
     def vectors(self, head: int) -> int:
         """Of eight elements, in a row. Threads that split a row shuffle, so they are a power of two and all at work."""
@@ -292,7 +276,7 @@ class Layout:
 
     def fits(self, caps: Capabilities) -> bool:
         tile, units = self.tile, self.units
-        shared = units.lanes % self.rows == 0 and tile.keys * self.rows % (units.lanes * units.edge) == 0
+        shared = units.lanes % units.edge == 0 and tile.keys % units.lanes == 0  # each thread has whole fragments
         shuffled = not self.halves or self.vectors(max(self.depth, self.width)) <= units.lanes
         size = 16 * self.words + 20 * max(tile.queries, tile.keys) + 16
         return shared and shuffled and size <= caps.workgroup_bytes and self.threads <= caps.workgroup_threads
@@ -324,15 +308,13 @@ def write(kernel: Kernel, target: Target, layout: Layout) -> list[Launch]:
         offset = down * edge * layout.pitch(head) + along * edge // 8 + plane * layout.vectors(head)
         return fragment(kind, "tile", base, offset, layout.pitch(head), order)
 
-    def load_weight(i: int, f: int, plane: int) -> str:
-        return fragment("Left", "tile", "at_sums", i * edge * pitch + (2 * f + plane) * edge // 8, pitch)
+    def load_weight(f: int, plane: int) -> str:
+        return fragment("Left", "tile", "at_sums", (2 * f + plane) * edge // 8, pitch)
 
-    def store_sums(sums: str, i: int, f: int) -> str:
-        return (
-            f"subgroupMatrixStore<row_major>(&tile, at_sums + {i * edge * pitch + f * edge // 4}u, {sums}, {pitch}u);"
-        )
+    def store_sums(sums: str, f: int) -> str:
+        return f"subgroupMatrixStore<row_major>(&tile, at_sums + {f * edge // 4}u, {sums}, {pitch}u);"
 
-    tiles, across = sym.ceildiv(q.rows, tile.queries), units.lanes // layout.rows
+    tiles, across = sym.ceildiv(q.rows, tile.queries), units.lanes // edge
     body = render(
         TEMPLATE,
         tile=tile,
@@ -340,7 +322,6 @@ def write(kernel: Kernel, target: Target, layout: Layout) -> list[Launch]:
         edge=edge,
         halves=halves,
         threads=threads,
-        rows=layout.rows,
         across=across,
         bits=lambda count: [1 << bit for bit in range(count.bit_length() - 1)],
         tiles=shader.size(tiles),
@@ -353,7 +334,6 @@ def write(kernel: Kernel, target: Target, layout: Layout) -> list[Launch]:
         share=tile.queries * tile.keys // 4 // threads,
         planes=range(1 + halves),
         products=[(1, 0), (0, 1)] * halves + [(0, 0)],  # of planes; the small ones first, to round less
-        fragments=range(tile.fragments),
         steps=range(tile.keys // edge),
         accumulate=lambda c, a, b: f"{c} = subgroupMatrixMultiplyAccumulate({a}, {b}, {c});",
         ins=range(depth // edge),

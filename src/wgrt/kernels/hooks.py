@@ -102,7 +102,7 @@ class Hooks:
             self._define(f"{name}({_PARAMETERS}) -> {result}", f"return {result}({parts});")
             return
         body, position, past = self._clamped(matrices, edges, lanes)
-        self._return(name, result, body, body.vector(matrices.node, position), past)
+        self._return(name, result, body, body.vector(matrices.node, position), past, self._is_plain(matrices.node))
 
     def load_stored(self, name: str, matrices: Matrices, edges: Edges, words: int) -> bool:
         """Define `name(batch, row, col)`, which gives words as they are in memory, if that takes no arithmetic."""
@@ -111,7 +111,7 @@ class Hooks:
             return False
         body, position, past = self._clamped(matrices, edges, lanes)
         if (raw := body.words(matrices.node, position)) is not None:
-            self._return(name, types.name(dtypes.U32, words), body, raw, past)
+            self._return(name, types.name(dtypes.U32, words), body, raw, past, plain=True)
         return raw is not None
 
     def load_packed(self, name: str, matrices: Matrices, edges: Edges, words: int = 4) -> None:
@@ -135,14 +135,22 @@ class Hooks:
         parts = f"{name}_four(batch, row, col * 2u), {name}_four(batch, row, col * 2u + 1u)"
         self._define(f"{name}({_PARAMETERS}) -> mat2x4f", f"return mat2x4f({parts});")
 
-    def _return(self, name: str, result: str, body: Emitter, value: str, past: Collection[str]) -> None:
-        """A GPU skips a load past the edge, since selecting after it would wait for it. A CPU is slow at branches."""
-        outside, text = " || ".join(past), f"{body.text()}\nreturn {value};"
-        if outside and self.shader.caps.on_cpu:
-            text = f"{body.text()}\nreturn select({value}, {result}(), {outside});"
-        elif outside:
-            text = f"if ({outside}) {{ return {result}(); }}\n{text}"
-        self._define(f"{name}({_PARAMETERS}) -> {result}", text)
+    def _return(self, name: str, result: str, body: Emitter, value: str, past: Collection[str], plain: bool) -> None:
+        """Past the edge, a `plain` load is skipped, since to select after it would be to wait for it.
+
+        One that is followed by arithmetic waits anyway, and a branch would keep its neighbours from starting.
+        """
+        outside = " || ".join(past)
+        skips = outside and plain and not self.shader.caps.on_cpu
+        body.add(f"return select({value}, {result}(), {outside});" if outside and not skips else f"return {value};")
+        first = f"if ({outside}) {{ return {result}(); }}\n" if skips else ""
+        self._define(f"{name}({_PARAMETERS}) -> {result}", first + body.text())
+
+    def _is_plain(self, node: Node) -> bool:
+        """Whether loading it takes no arithmetic."""
+        while isinstance(node, graph.View) and node not in self.kernel.inputs:
+            node = node.args[0]
+        return node in self.kernel.inputs and dtypes.bits(node.dtype) == 32
 
     def elementwise(self, name: str, matrices: Matrices, edges: Edges, given: Node, lanes: int = 1) -> None:
         """Define `name(batch, row, col, value)`: the matrices at a position, from the value of `given` there."""

@@ -19,7 +19,7 @@ let col0 = group % {{ across }} * {{ vectors }}u;
 
 # The next step's operands wait in registers while this one computes; a second step ahead gains nothing. With two stages
 # of workgroup memory, a step needs one barrier. The first fetch can come before the loop or, where the hooks are long,
-# be a trip of it. The zero in the step keeps the driver from unrolling the loop, which takes long to compile.
+# be a trip of it. The zero in the step hides the number of trips, with which the driver makes slower code.
 STEPS = """
 #macro fetch(k)
 {{ a.fetch("row0", "%s / %du" % (k, step // a.cols)) }}

@@ -66,6 +66,7 @@ FLOAT = [
 # Splitting floats costs more than it saves in a small tile.
 FLOAT_ON_UNITS = [
     Rung(matmul_halves.Tile(128, 128, 32, 2, 4), WAVE // 2 + 1, _from(64), _from(96)),
+    Rung(matmul_halves.Tile(192, 64, 32, 4, 2), 2 * WAVE, _from(128), range(48, 96)),
     Rung(matmul_halves.Tile(128, 64, 32, 4, 2), WAVE // 2 + 1, _from(128), _from(48)),
     Rung(matmul_halves.Tile(64, 64, 64, 2, 2, slices=2), 60, _from(256), _from(48)),
 ]
@@ -137,7 +138,8 @@ def for_matmul(kernel: Kernel, caps: Capabilities) -> list[tuple[Dim, MatmulTile
 
 
 # For each kind of attention, the first tile that fits.
-UNITS_ATTENTION = [attention_units.Tile(64, 32), attention_units.Tile(32, 32)]
+FEW_HALF_ATTENTION = [attention_units.Tile(64, 64)]
+UNITS_ATTENTION = [attention_units.Tile(64, 32), attention_units.Tile(32, 32), *FEW_HALF_ATTENTION]
 LONG_ATTENTION = [attention.Tile(48, 64, 16, 6)]
 WIDE_ATTENTION = [attention.Tile(32, 32, 8, 2)]
 MANY_ATTENTION = [attention.Tile(32, 32, 8, 4)]
@@ -159,7 +161,8 @@ def for_attention(kernel: Kernel, caps: Capabilities) -> list[tuple[Dim, Attenti
     narrow = all(node.dtype == dtypes.F16 for node in (*product.args, values))
     queries, keys, head = sym.product(product.shape[:-1]), product.shape[-1], sym.estimate(values.shape[-1])
     ladder: list[tuple[Dim, Sequence[AttentionTile]]] = [
-        (OTHERWISE if narrow else queries - 4096, UNITS_ATTENTION),
+        (4095 - queries, FEW_HALF_ATTENTION * narrow),
+        (OTHERWISE if narrow else queries - 4096, UNITS_ATTENTION * (narrow or head <= 128)),
         (sym.all_of(keys - 512, queries - 8192), LONG_ATTENTION * (head > 32)),
         (queries - 8192, MANY_ATTENTION if head <= 64 else WIDE_ATTENTION),
         (OTHERWISE, FEW_ATTENTION),
