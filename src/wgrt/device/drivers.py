@@ -165,12 +165,14 @@ class Dawn(Driver):
         features = [*features, *{"implicit-device-synchronization"} & adapter.features]
         unchecked = ["disable_robustness", "disable_workgroup_init"]
         toggles = {"full": [], "basic": unchecked, "disabled": [*unchecked, "skip_validation"]}[validation]
+        # Checking what its own compiler wrote takes Dawn an eighth of a shader's time in a warm start.
+        self_checks = [] if validation == "full" else ["enable_spirv_validation"]
         return self.extras.request_device_sync(
             adapter,
             required_features=features,
             required_limits=limits,
             enable_toggles=toggles,
-            disable_toggles=["timestamp_quantization"],
+            disable_toggles=["timestamp_quantization", *self_checks],
         )
 
     def is_lost(self, device: Any) -> bool:

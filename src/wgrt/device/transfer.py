@@ -20,6 +20,7 @@ from wgrt.device.recorder import Recorder
 from wgrt.workers import Workers
 
 SMALL = 256 << 10  # bytes that are better written or read through the queue's own path
+SMALL_ONCE = 4 << 20  # the same for a weight, which alone would not repay the making of a staging buffer
 PIECE = 32 << 20  # of one staging buffer for uploads
 MAX_IN_FLIGHT = 96 << 20
 MAX_LENT = 512 << 20  # of host buffers in callers' hands; results past that are copies
@@ -64,12 +65,13 @@ class Transfers:
         if host is not None:
             forks.host_pools.add(host)
 
-    def upload(self, data: np.ndarray, target: Buffer) -> None:
+    def upload(self, data: np.ndarray, target: Buffer, once: bool = False) -> None:
         """The target must not be in use by a command that is recorded and not yet submitted."""
-        if 0 < data.size <= SMALL:
+        small = SMALL_ONCE if once else SMALL
+        if 0 < data.size <= small:
             self._recorder.write(target, np.pad(data, (0, -data.size % 4)) if data.size % 4 else data)
             self._account(data.size)
-        for start in range(0, data.size if data.size > SMALL else 0, PIECE):
+        for start in range(0, data.size if data.size > small else 0, PIECE):
             piece = data[start : start + PIECE]
             lease = (self._host or self._uploads).acquire(piece.size)
             staging = lease.buffer

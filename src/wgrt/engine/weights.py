@@ -18,7 +18,7 @@ from wgrt.ir.graph import Node
 from wgrt.workers import Workers
 
 AHEAD = 6  # weights that are being repacked at one time, which bounds the host's memory
-SMALL = 1 << 15  # elements, which take less time to repack than to hand to a thread
+SMALL = 1 << 19  # elements, which take less time to repack than to hand to a thread
 ROUND_BYTES = 16 << 20  # after which staging buffers, which are slow to make, and pages of mapped files are freed
 
 
@@ -30,7 +30,7 @@ def upload(
     missing, read = [node for node in weights.values() if node not in leases], 0
     for node, data in _packed(missing):
         leases[node] = context.storage.acquire(data.size, exact=True)
-        context.transfers.upload(data, leases[node].buffer)
+        context.transfers.upload(data, leases[node].buffer, once=True)
         if (read := read + data.size) > ROUND_BYTES:
             context.transfers.wait()
             source.release_pages()
