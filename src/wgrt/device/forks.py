@@ -12,6 +12,7 @@ import mmap
 import os
 import threading
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 from weakref import WeakSet
 
@@ -29,6 +30,7 @@ host_pools: WeakSet[Pool] = WeakSet()  # their buffers lie in memory that a chil
 
 _MAP_FIXED = 0x10  # on Linux, macOS and the BSDs
 _forked = False
+_releases: WeakSet[Any] = WeakSet()
 _snapshots: list[tuple[np.ndarray, np.ndarray]] = []
 
 
@@ -41,7 +43,9 @@ def check_process() -> None:
 
 
 def unless_forked(release: Callable[[Any], None]) -> Callable[[Any], None]:
-    return lambda handle: None if _forked else release(handle)
+    """A child disarms it. Asking at each release would run Python code, in which a Ctrl-C would be lost."""
+    _releases.add(armed := partial(release))
+    return armed
 
 
 def _before() -> None:
@@ -63,6 +67,8 @@ def _in_child() -> None:
     _forked = True
     for binding in started:
         binding.libf = None  # which its objects take to mean that the library is gone
+    for release in _releases:
+        release.__setstate__((id, (), {}, None))
     libc = ctypes.CDLL(None)
     if hasattr(libc, "on_exit"):
         # Vulkan drivers have exit handlers that join their threads. Leave before them, once Python has finished.
