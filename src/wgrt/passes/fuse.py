@@ -92,7 +92,7 @@ class _Fuser:
         self.statistics: set[Node] = set()  # computed from the reductions of a row, once for the row
         self.passes: dict[Node, int] = {}  # the reductions of its row, one after another, that a node waits for
         self.free: set[Node] = set(given) - {node for node in given if isinstance(node, graph.Input)}
-        self.cost: dict[Node, tuple[int, int]] = {}  # of computing one element: the work, and the full-size loads
+        self.cost: dict[Node, tuple[int, set[Node]]] = {}  # of one element: the work, and the full-size tensors loaded
         for node in order:
             self._describe(node, users)
 
@@ -104,21 +104,22 @@ class _Fuser:
             return
         if self.free.issuperset(node.args):  # made of weights and positions
             self.free.add(node)
-        work = loads = 0
+        work, loads = 0, set[Node]()
         reread = isinstance(node, graph.View) and (len(users[node]) > 1 or _stretches(node))
         for arg in set(node.args):
-            arg_work, arg_loads = self.cost.get(arg, (2, 1)) if fold.uniform_value(arg) is None else (0, 0)
+            arg_work, arg_loads = self.cost.get(arg, (2, {arg})) if fold.uniform_value(arg) is None else (0, set())
             shared = len(users[arg]) > 1 or (reread and arg in self.epilogues)
             if shared and not isinstance(arg, graph.View) and not self._is_cheap(arg):
-                arg_work, arg_loads = 2, 1
-            work, loads = work + arg_work, loads + arg_loads * (not sym.proves(CACHED - arg.size))
+                arg_work, arg_loads = 2, {arg}
+            work += arg_work
+            loads |= set() if sym.proves(CACHED - arg.size) else arg_loads
         if isinstance(node, graph.Map):
             work += _work(node)
             self._find_epilogue(node, users)
             if self.statistics.intersection(node.args):
                 self.statistics.add(node)
         elif isinstance(node, graph.View):
-            loads *= not _stretches(node)
+            loads = set() if _stretches(node) else {node} if len(loads) == 1 else loads  # it loads at other places
         elif node.args:
             work += CHEAP
         self.cost[node] = work, loads
@@ -139,8 +140,8 @@ class _Fuser:
                     self.epilogues.add(node)
 
     def _is_cheap(self, node: Node) -> bool:
-        work, loads = self.cost.get(node, (0, 0))
-        return work <= CHEAP and loads <= 1 and node not in self.epilogues
+        work, loads = self.cost.get(node, (0, set()))
+        return work <= CHEAP and len(loads) <= 1 and node not in self.epilogues
 
     def run(self) -> None:
         sites: defaultdict[Node, set[_Site]] = defaultdict(set)
