@@ -73,3 +73,25 @@ def test_float16_positions_beyond_what_float16_can_count(device):
     weights = np.float16([[[1, -2, 3, 1]], [[2, 0, -1, 1]]])
     data = model("(float16[1, 2, W] x) => (y) { y = ConvTranspose<strides = [2]>(x, w) }", w=weights)
     check(data, {"x": normal(1, 2, 2600, scale=3).round().astype(np.float16)}, providers=device)
+
+
+@pytest.mark.parametrize(("depth", "each"), [(4, 4), (8, 8), (2, 3), (3, 1)])
+def test_small_groups_are_sums(depth, each, every_device, monkeypatch):
+    monkeypatch.setattr(columns, "BUSY", 200)
+    data = convolution(normal(4 * each, depth, 3, 3), "group = 4, pads = [1, 1, 0, 2]", channels=4 * depth)
+    runs = [{"x": normal(n, 4 * depth, h, w)} for n, h, w in [(1, 2, 1), (2, 13, 21)]]
+    assert not any("matmul" in name for name in kernels_run(check(data, *runs, providers=every_device), runs[-1]))
+
+
+@pytest.mark.parametrize(
+    "node",
+    [
+        "MaxPool<kernel_shape = [3, 3], pads = [1, 1, 1, 1]>(x)",
+        "AveragePool<kernel_shape = [2, 4], strides = [2, 2]>(x)",
+        "Conv<group = 6, dilations = [1, 2], pads = [1, 2, 1, 2]>(x, w)",
+    ],
+)
+def test_a_small_window_reads_channels_first_where_they_lie(node, every_device):
+    data = model(f"(float[N, 6, H, W] x) => (y) {{ y = {node} }}", w=normal(6, 1, 3, 3))
+    runs = [{"x": normal(n, 6, h, w)} for n, h, w in [(1, 2, 4), (2, 13, 21)]]
+    assert len(kernels_run(check(data, *runs, providers=every_device), runs[-1])) == 1

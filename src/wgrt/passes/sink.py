@@ -29,7 +29,7 @@ class _Sinker:
         if isinstance(node, graph.Reduce):
             shape, owners = _split_axes(args[0])
             source = views.reshape(args[0], shape)
-            order = _memory_order(source)
+            order = _memory_order(views.reshape(_sole_operand(args[0]), shape))
             axes = [place for place, axis in enumerate(order) if owners[axis] in node.axes]
             result = build.reduce(node.op, views.transpose(source, order), axes)
             self.statistics.add(result)
@@ -61,6 +61,16 @@ class _Sinker:
         if self.statistics.intersection(args):
             self.statistics.add(result)
         return result
+
+
+def _sole_operand(node: Node) -> Node:
+    """What elementwise work is computed from, if all else in it is constant."""
+    while isinstance(node, graph.Map) and node.op != "copy":
+        operands = {arg for arg in node.args if not (arg.args[0] if isinstance(arg, View) else arg).constant}
+        if len(operands) != 1:
+            break
+        (node,) = operands
+    return node
 
 
 def _split_axes(node: Node) -> tuple[Shape, list[int]]:

@@ -1,4 +1,4 @@
-"""Convolution, as a matrix product with a view of the input's windows, or for depthwise filters as a sum over it."""
+"""Convolution, as a matrix product with a view of the input's windows, or for small groups as a sum over it."""
 
 from __future__ import annotations
 
@@ -11,14 +11,21 @@ from wgrt.ir import build, dtypes, graph, guards
 from wgrt.ir import symbolic as sym
 from wgrt.ir.guards import ShapeError, pin, show
 
+FEW_FILTERS = 8  # in a group, up to which a tile of a product would be mostly idle
+
 
 def _convolve(x: Value, w: Value, window: Window, groups: int) -> Value:
     """`[batch, *spatial, channels]` and `[filters, channels / groups, *kernel]` give `[batch, *result, filters]`."""
     filters, depth = w.shape[:2]
     each = filters // groups
     if depth == 1 and groups > 1:
-        windows = window.slide(x.repeat(-1, each).contiguous(), 0)
+        windows = window.by_channel(x if each == 1 else x.repeat(-1, each).contiguous(), 0)
         total = (windows * w.squeeze(1).move(0, -1)).sum(window.kernel_axes, keepdims=False)
+        return total.convert(x.dtype)
+    if groups > 1 and dtypes.is_float(x.dtype) and sym.proves(FEW_FILTERS - sym.maximum(each, depth)):
+        windows = window.slide(x.contiguous(), 0)
+        windows = windows.reshape(*windows.shape[:-1], groups, depth).move(-1, -2).repeat(-1, each)
+        total = (windows * w.move(1, -1).move(0, -1)).sum([*window.kernel_axes, -2], keepdims=False)
         return total.convert(x.dtype)
     if groups == 1 and isinstance(depth, int) and depth % 4 and depth > 1 and sym.product(window.kernel) != 1:
         x, w = x.pad(-1, 0, -depth % 4), w.pad(1, 0, -depth % 4)  # so that a pixel's channels load as vectors

@@ -15,7 +15,7 @@ from wgrt.ir import symbolic as sym
 def _windows(x: Value, kernel: list[int], geometry: dict[str, Any], fill: float) -> tuple[Window, Value]:
     pixels = channels_last(x)
     window = Window.of(x.shape[2:], kernel, **geometry)
-    return window, window.slide(pixels.contiguous(), fill)
+    return window, window.by_channel(pixels, fill)
 
 
 def _result(pooled: Value, window: Window, like: Value) -> Value:

@@ -13,6 +13,7 @@ from wgrt.ir.guards import ShapeError, show
 from wgrt.ir.symbolic import Dim, Shape
 
 AUTO_PADS = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
+SMALL = 16  # elements of a window
 
 
 def per_axis(name: str, values: Sequence[int] | None, count: int, default: int) -> list[int]:
@@ -88,6 +89,10 @@ class Window:
         shape = (x.shape[0], *self.result, *self.kernel, x.shape[-1])
         own = graph.axes(shape)
         return x.view(shape, [own[0], *self.sources(shape), own[-1]], fill)
+
+    def by_channel(self, x: Value, fill: Operand) -> Value:
+        """`slide`, for a sum within each channel. A small one is faster where its input lies than two copies are."""
+        return self.slide(x if sym.proves(SMALL - sym.product(self.kernel)) else x.contiguous(), fill)
 
     @property
     def kernel_axes(self) -> range:
