@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from helpers import check, context_of, kernels_run, model, normal, templates_run
 
-from wgrt.kernels import chains
+from wgrt.kernels.chain import join
 
 pytestmark = pytest.mark.usefixtures("checked_accesses")
 
@@ -47,7 +47,7 @@ def test_a_step_whose_result_is_wanted_stores_it_too(dtype, both_drivers):
 
 
 def test_many_rows_of_wide_layers_go_back_to_tiles(device, monkeypatch):
-    monkeypatch.setattr(chains, "MOST_WORK", 1 << 21)
+    monkeypatch.setattr(join, "SAVED_BY_PRODUCT", 1 << 21)
     few, many = {"h0": normal(9, 256)}, {"h0": normal(90, 256)}
     session = check(perceptron((256, 128, 128), outputs="y, h1"), few, many, few, providers=device)
     assert templates_run(session, few) == ["chain"]
@@ -141,7 +141,7 @@ def test_a_small_image_is_pooled_there_too(batch, both_drivers):
 
 
 def test_very_many_images_get_a_plan_without_it(device, monkeypatch):
-    monkeypatch.setattr(chains, "MAX_POOLED_ROWS", 4)
+    monkeypatch.setattr(join, "MAX_POOLED_ROWS", 4)
     few, many = {"x": normal(4, 32, 7, 7)}, {"x": normal(5, 32, 7, 7)}
     session = check(excitation(("N", 32, 7, 7), 8), few, many, providers=device)
     assert "chain 3x1" not in kernels_run(session, many)
@@ -159,3 +159,20 @@ def test_on_a_software_adapter(widths, device, monkeypatch):
     monkeypatch.setattr(context, "caps", replace(context.caps, on_cpu=True))
     runs = [{"h0": normal(rows, widths[0])} for rows in (1, 33)]
     assert templates_run(check(perceptron(widths), *runs, providers=device), runs[-1]) == ["chain"]
+
+
+@pytest.mark.parametrize(
+    "step",
+    ["LayerNormalization(a, gain)", "Softmax(a)", "ReduceMax(a, last)"],
+)
+@pytest.mark.parametrize("width", [4, 36, 132])
+def test_a_step_that_reduces_whole_rows(step, width, every_device):
+    data = model(
+        f"(float[N, 8] x) => (y, b) {{ a = MatMul(x, up) b = {step} c = Mul(a, b) y = MatMul(c, down) }}",
+        up=normal(8, width),
+        gain=normal(width),
+        down=normal(width, 4),
+        last=[-1],
+    )
+    runs = [{"x": normal(rows, 8)} for rows in (1, 32, 41)]
+    assert templates_run(check(data, *runs, providers=every_device), runs[-1]) == ["chain"]

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from helpers import check, kernels_run, model, normal
 
+from wgrt.frontend.ops import window
 from wgrt.kernels import columns
 
 pytestmark = pytest.mark.usefixtures("checked_accesses")
@@ -44,6 +45,7 @@ def test_groups_strides_dilations_and_pads(seed, device_named):
 @pytest.mark.parametrize(("channels", "multiplier", "size", "stride"), [(8, 1, 3, 1), (5, 1, 5, 2), (6, 2, 2, 1)])
 def test_depthwise(channels, multiplier, size, stride, every_device, monkeypatch):
     monkeypatch.setattr(columns, "BUSY", 200)  # so that a small image takes the variant for large ones
+    monkeypatch.setattr(window, "SMALL", 0)  # and has its channels last
     attributes = f"group = {channels}, strides = [{stride}, {stride}], pads = [{size // 2}, 2, 2, {size // 2}]"
     data = convolution(normal(channels * multiplier, 1, size, size), attributes, channels=channels)
     shapes = [(1, 2, 2), (3, 40, 2), *((2, 15, width) for width in range(20, 28))]

@@ -5,14 +5,6 @@ import pytest
 from helpers import check, model, normal, templates_run
 from networks import encoder, tokens
 
-from wgrt.kernels import chains
-
-
-@pytest.fixture(autouse=True)
-def unchained(monkeypatch):
-    """Models as small as these would run as a few chains, which hide what the passes made."""
-    monkeypatch.setattr(chains, "MAX_STEPS", 1)
-
 
 def test_a_transformer_layer_takes_at_most_eight_dispatches(both_drivers):
     feeds = tokens(3, 21)

@@ -6,7 +6,9 @@ reduction to the last store, so it is read once.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import NamedTuple
 
 from wgrt.ir import build, dtypes, graph
 from wgrt.ir import symbolic as sym
@@ -70,28 +72,47 @@ def launches(kernel: Kernel, target: Target, scratch: frozenset[graph.Node] = fr
 
 
 def _write(kernel: Kernel, shader: Shader, threads: int) -> Launch:
+    rows = kernel.anchors[0].size
+    if threads > 1:
+        body = statements(kernel, shader, Team(threads, "t", "group"), partial(_across, threads=threads))
+        return shader.finish(f"rows {threads}", body, threads=threads, groups=rows)
+    body = f"let row = group * 64u + t;\nif (row >= {shader.size(rows)}) {{ return; }}\n"
+    body += statements(kernel, shader, Team(1, "0u", "row"), lambda _body, _reduction, own: own)
+    return shader.finish("rows 1", body, threads=64, groups=sym.ceildiv(rows, 64))
+
+
+class Team(NamedTuple):
+    """The threads that take a row, and the names of a thread's number among them and of the row."""
+
+    threads: int
+    member: str
+    row: str
+    stores: str = ""  # a condition
+
+
+def statements(kernel: Kernel, shader: Shader, team: Team, across: Callable[[Emitter, graph.Reduce, str], str]) -> str:
+    """`across` combines one value from each thread, and gives every thread the result."""
+    threads, member = team.threads, team.member
     reductions = [node for node in kernel.anchors if isinstance(node, graph.Reduce)]
     first, root = reductions[0], kernel.root
     shape, length = first.args[0].shape, build.reduced_size(first)
     lanes = 4 if shape[first.axes[-1]] % 4 == 0 and writes_vectors(kernel) else 1
     body = Emitter(shader, kernel.inputs, lanes)
     count = length // lanes
-    if threads == 1:
-        body.add(f"let row = group * 64u + t;\nif (row >= {body.integer(first.size)}) {{ return; }}")
-    row = graph.unflatten(sym.index("row" if threads == 1 else "group", first.size), first.shape)
+    row = graph.unflatten(sym.index(team.row, first.size), first.shape)
 
     def position(item: Dim) -> Position:
         along = iter(graph.unflatten(item * lanes + body.lane, tuple(shape[k] for k in first.axes)))
         return tuple(next(along) if k in first.axes else x for k, x in enumerate(row))
 
     def elements() -> Iterator[tuple[Position, str]]:
-        """This thread's positions in the row, each with the `if` that it needs."""
+        """This thread's positions in the row, each with the condition that it needs."""
         if isinstance(count, int) and count <= max(IN_REGISTERS * threads, SHORT_ROW):
             for start in range(0, count, threads):
-                item = sym.minimum(sym.index("t", threads) + start, count - 1)
-                yield position(item), f"if (t < {count - start}u) " if start + threads > count else ""
+                item = sym.minimum(sym.index(member, threads) + start, count - 1)
+                yield position(item), f"{member} < {count - start}u" if start + threads > count else ""
         else:
-            with body.loop(count, "t", threads) as item:
+            with body.loop(count, member, threads) as item:
                 yield position(item), ""
 
     for reduction in reductions:
@@ -99,27 +120,29 @@ def _write(kernel: Kernel, shader: Shader, threads: int) -> Launch:
         total = body.var(f"{types.name(dtype, lanes)}({types.literal(build.identity(op, dtype), dtype)})", "total")
         for place, test in elements():
             value = body.vector(reduction.args[0], place)
-            body.add(f"{test}{{ {total} = {operations.apply(op, [total, value], dtype, dtype, lanes)}; }}")
+            body.add(f"{_if(test)}{{ {total} = {operations.apply(op, [total, value], dtype, dtype, lanes)}; }}")
         own = total if lanes == 1 else f"{total}[0]"
         for lane in range(1, lanes):
             own = body.let(operations.apply(op, [own, f"{total}[{lane}]"], dtype, dtype))
-        body.known[reduction] = Term(own if threads == 1 else _across(body, reduction, own, threads))
+        body.known[reduction] = Term(across(body, reduction, own))
     if root.shape == shape:
         for place, test in elements():
             value = body.vector(root, place)
-            with body.scope(test):
+            with body.scope(_if(test, team.stores)):
                 body.store(kernel.output, graph.flatten(place, shape), value)
     else:
-        with body.scope("" if threads == 1 else "if (t == 0u)"):
+        with body.scope(_if(f"{member} == 0u" * (threads > 1), team.stores)):
             offset = graph.flatten(row, first.shape)
             value = body.value(root, graph.unflatten(offset, root.shape)).text
             body.add(shader.buffer(kernel.output, True).write(body.integer(offset), value))
-    groups = sym.ceildiv(first.size, 64) if threads == 1 else first.size
-    return shader.finish(f"rows {threads}", body.text(), threads=64 if threads == 1 else threads, groups=groups)
+    return body.text()
+
+
+def _if(*conditions: str) -> str:
+    return f"if ({' && '.join(filter(None, conditions))}) " if any(conditions) else ""
 
 
 def _across(body: Emitter, reduction: graph.Reduce, own: str, threads: int) -> str:
-    """Combine one value from each thread, and give every thread the result."""
     op, dtype, name = reduction.op, reduction.dtype, body.fresh("across")
     subgroup = ""
     if body.shader.caps.subgroups and dtypes.bits(dtype) == 32:

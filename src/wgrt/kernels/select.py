@@ -14,7 +14,6 @@ from wgrt.ir.kernel import Kernel
 from wgrt.kernels import (
     attention,
     attention_units,
-    chain,
     decode,
     map,
     matmul,
@@ -29,6 +28,7 @@ from wgrt.kernels import (
     tiles,
     variants,
 )
+from wgrt.kernels.chain import template as chain
 from wgrt.wgsl.shader import Launch, Target
 
 for _module in iter_modules(kernels.__path__):  # fills the registry

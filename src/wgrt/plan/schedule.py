@@ -14,7 +14,8 @@ from wgrt.ir.kernel import Kernel
 from wgrt.ir.program import Program, leaves, map_nested
 from wgrt.ir.sibling import Sibling
 from wgrt.ir.symbolic import Dim
-from wgrt.kernels import chains, select
+from wgrt.kernels import select
+from wgrt.kernels.chain.join import join
 from wgrt.plan.cost import cost_of
 from wgrt.plan.data import STATUS_SLOT, Bound, Dispatch, HostStep, Need, Plan, Stage, Tensor
 from wgrt.plan.memory import Life, share_buffers
@@ -38,7 +39,7 @@ def schedule(
     """The plan, and the constant that each of its weight slots holds."""
     errors: dict[str, int] = {}
     targets = [Target(caps, errors=errors) for _ in range(len(program.pauses) + 1)]
-    work = list(map(_write, chains.join(_stages(program, kernels), stored_roots(program), caps), targets))
+    work = list(map(_write, join(_stages(program, kernels), stored_roots(program), caps), targets))
     slots, lodgings, weights = _assign_slots(program, work)
 
     def tensor(node: Node) -> Tensor:

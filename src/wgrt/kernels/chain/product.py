@@ -10,10 +10,14 @@ from functools import cache
 
 from wgrt.ir import views
 from wgrt.ir.kernel import Kernel
+from wgrt.kernels.chain.slab import SlabShader
 from wgrt.kernels.hooks import Edges, Hooks, Matrices, render
 from wgrt.kernels.product import operands
-from wgrt.kernels.slab import SlabShader
 from wgrt.wgsl import types
+
+AHEAD = 2  # quads of k whose weights a thread loads together
+LOADS = 3  # what the weights of a quad cost, where a row of a block costs 1
+JOIN = 12  # and what it costs to join slices
 
 # A thread's block is some rows by one vector of columns. `slices` teams share the quads of k, and their sums meet in
 # `spare`. A left operand that is not a slab already goes through `spare` too, a chunk of k at a time.
@@ -42,11 +46,6 @@ for (var i = 0u; i < {{ trips }}u; i++) {
 #macro finish(count, place, total)
 {{ move(count, result, "finish%d(0u, %s, %s)" % (step, place, total), "store%d(%s, value)" % (step, place), **kwargs) }}
 #endmacro
-#macro load_b(j, q)
-#for s in range(4)
-b{{ j }}_{{ s }} = load_b{{ step }}(0u, 4u * min({{ q }} + {{ j * slices }}u, end - 1u) + {{ s }}u, col);
-#endfor
-#endmacro
 for (var first = 0u; first < {{ blocks }}u; first += {{ team }}u) {
   let block = first + t % {{ team }}u;
   let slice = t / {{ team }}u;
@@ -63,15 +62,11 @@ for (var first = 0u; first < {{ blocks }}u; first += {{ team }}u) {
     workgroupBarrier();
     #endif
     if (works) {
-      #for j in ahead
-      {% for s in range(4) %}var b{{ j }}_{{ s }}: vec4f; {% endfor +%}
-      #if ring
-      {{ load_b(j, "start + slice")|trim }}
-      #endif
-      #endfor
       for (var q = start + slice; q < end; q += {{ stride }}u) {
-        #for j in ahead if not ring
-        {{ load_b(j, "q")|trim }}
+        #for j in ahead
+        #for s in range(4)
+        let b{{ j }}_{{ s }} = load_b{{ step }}(0u, 4u * min(q + {{ j * slices }}u, end - 1u) + {{ s }}u, col);
+        #endfor
         #endfor
         #for j in ahead
         {{ "if (q + %du < end) " % (j * slices) if j and (chunk % stride or quads % chunk) }}{
@@ -82,9 +77,6 @@ for (var first = 0u; first < {{ blocks }}u; first += {{ team }}u) {
           #endfor
           #endfor
         }
-        #if ring
-        {{ load_b(j, "q + %du" % stride)|trim }}
-        #endif
         #endfor
       }
     }
@@ -142,19 +134,12 @@ def _layout(room: Room, quads: int, across: int) -> tuple[int, int]:
 
     layouts = [
         (rows, slices)
-        for rows in BLOCKS
+        for rows in (8, 4)
         for slices in range(1, 17)
         if room.height % rows == 0
         if slices == 1 or slices * room.height // rows * across <= min(room.spare, room.threads)
     ]
     return min(layouts, key=work)
-
-
-AHEAD = 2
-RING = True
-BLOCKS = (8, 4)
-LOADS = 8  # what the weights of a quad cost, where a row of a block costs 1
-JOIN = 24  # and what it costs to join slices
 
 
 def statements(kernel: Kernel, shader: SlabShader, room: Room, step: int) -> str:
@@ -191,7 +176,6 @@ def statements(kernel: Kernel, shader: SlabShader, room: Room, step: int) -> str
         share=share,
         ahead=range(ahead),
         stride=ahead * slices,
-        ring=RING and not shader.caps.on_cpu,
         quads=quads,
         chunk=chunk,
         left=left,

@@ -49,5 +49,9 @@ class SlabShader(Shader):
         for node in filter(stored.__contains__, sizes):
             self.slabs[node].memory = super().buffer(node, True)
 
+    def declarations(self) -> str:
+        spare = [f"var<workgroup> spare: array<vec4f, {self.spare}>;"] * (self.spare > 0)
+        return "\n".join([*(slab.declaration() for slab in self.slabs.values()), *spare])
+
     def buffer(self, tensor: Node, writable: bool = False) -> Buffer:
         return self.slabs.get(tensor) or super().buffer(tensor, writable)

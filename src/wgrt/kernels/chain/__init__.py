@@ -1,0 +1,1 @@
+"""Several kernels in one dispatch. A workgroup takes the same few rows through each, with a barrier between them."""
