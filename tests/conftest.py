@@ -64,6 +64,12 @@ def fresh_device():
     return lambda **options: [("WebGpuExecutionProvider", {"device_id": next(_unused_ids), **options})]
 
 
+@pytest.fixture
+def unchained(monkeypatch):
+    """Give each kernel its own dispatch. Most of a small model would run as chains, which hide the other templates."""
+    monkeypatch.setattr(join, "MAX_STEPS", 1)
+
+
 _INSIDE = "fn inside(i: u32, n: u32, code: u32) -> u32 { if (i >= n) { atomicMax(&status, code); } return i; }"
 
 

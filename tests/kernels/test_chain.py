@@ -165,7 +165,7 @@ def test_on_a_software_adapter(widths, device, monkeypatch):
     "step",
     ["LayerNormalization(a, gain)", "Softmax(a)", "ReduceMax(a, last)"],
 )
-@pytest.mark.parametrize("width", [4, 36, 132])
+@pytest.mark.parametrize("width", [4, 36, 100])
 def test_a_step_that_reduces_whole_rows(step, width, every_device):
     data = model(
         f"(float[N, 8] x) => (y, b) {{ a = MatMul(x, up) b = {step} c = Mul(a, b) y = MatMul(c, down) }}",

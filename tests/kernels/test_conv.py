@@ -9,7 +9,7 @@ from helpers import check, kernels_run, model, normal
 from wgrt.frontend.ops import window
 from wgrt.kernels import columns
 
-pytestmark = pytest.mark.usefixtures("checked_accesses")
+pytestmark = pytest.mark.usefixtures("checked_accesses", "unchained")
 
 
 def convolution(weights, attributes, op="Conv", channels=None):

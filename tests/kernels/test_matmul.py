@@ -127,7 +127,7 @@ def test_halves_carry_infinities_and_nan(on_halves):
 
 
 @pytest.mark.parametrize("channels", [3, 8])
-def test_a_convolution_on_matrix_units(channels, device_named, monkeypatch):
+def test_a_convolution_on_matrix_units(channels, device_named, monkeypatch, unchained):
     """Its padded windows are copied as they are packed in memory, four or eight values at a time."""
     force(SMALLEST_ON_UNITS, device_named("dawn"), monkeypatch)
     data = model(

@@ -7,7 +7,7 @@ from helpers import assert_close, check, kernels_run, model, normal, templates_r
 import wgrt
 from wgrt.kernels import columns, reduce
 
-pytestmark = pytest.mark.usefixtures("checked_accesses")
+pytestmark = pytest.mark.usefixtures("checked_accesses", "unchained")
 
 NORMS = """(float[R, {0}] x, float[{0}] gain) => (soft, norm, top) {{
     soft = Softmax(x)

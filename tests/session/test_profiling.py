@@ -23,6 +23,9 @@ LAYER = model(
 FEEDS = {"x": normal(40, 64)}
 
 
+pytestmark = pytest.mark.usefixtures("unchained")
+
+
 @pytest.fixture(params=["dawn", "wgpu"])
 def timed_device(request, device_named):
     return device_named(request.param)
