@@ -14,6 +14,7 @@ from helpers import context_of, is_software, kernels_run, model, normal
 from onnx import helper
 
 import wgrt
+from wgrt.kernels.chain import join
 
 COMPARE = """
     bits = BitCast<to = {word}>(y)
@@ -34,6 +35,7 @@ class Case:
     dtype: str = "f4"
     weights: str = ""  # which of the tensors are constants
     others: dict = field(default_factory=dict)
+    steps: int = 1  # the longest chain; one that took in the comparison could sum in another order
 
 
 def product(kernel, rows, depth, columns, dtype="f4"):
@@ -80,6 +82,20 @@ CASES = {
         weights="scales",
         others={"codes": np.random.default_rng(0).integers(0, 256, (2048, 32, 16), np.uint8)},
     ),
+    "tall chain": Case(
+        "a = MatMul(x, u) b = Softmax(a) y = MatMul(b, v)",
+        "chain",
+        {"x": [(140, 3000), 300], "u": [300, 24], "v": [24, 100]},
+        weights="u v",
+        steps=3,
+    ),
+    "flat chain": Case(
+        "a = GlobalAveragePool(x) b = Conv(a, u) y = Conv(b, v)",
+        "chain",
+        {"x": [(2, 100), 48, 7, 7], "u": [12, 48, 1, 1], "v": [48, 12, 1, 1]},
+        weights="u v",
+        steps=3,
+    ),
     "softmax": Case("y = Softmax(x)", "rows", {"x": [(5, 3000), 1000]}),
     "sum of rows": reduction("rows", (5, 30000), 100, 1),
     "sum of long rows": reduction("rows.*rows", (1, 16), (40_000, 400_000), 1),
@@ -119,7 +135,8 @@ def providers(request, device_named):
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_the_same_bits_every_time(name, providers):
+def test_the_same_bits_every_time(name, providers, monkeypatch):
+    monkeypatch.setattr(join, "MAX_STEPS", CASES[name].steps)
     case, on_gpu, context = CASES[name], not is_software(providers), context_of(providers)
     turns = [
         {

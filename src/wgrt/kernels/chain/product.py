@@ -6,7 +6,7 @@ Each weight is used by few threads, so it goes from memory straight to registers
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cache
+from functools import lru_cache
 
 from wgrt.ir import views
 from wgrt.ir.kernel import Kernel
@@ -123,7 +123,7 @@ class Room:
     spare: int  # vectors of workgroup memory
 
 
-@cache
+@lru_cache(maxsize=256)
 def _layout(room: Room, quads: int, across: int) -> tuple[int, int]:
     """The rows of a thread's block and the number of slices, with which the busiest thread has the least to do."""
 
