@@ -8,6 +8,7 @@ import pytest
 
 from wgrt.device.context import context
 from wgrt.ir import symbolic as sym
+from wgrt.ir.kernel import Compound
 from wgrt.kernels.chain import join
 from wgrt.wgsl.buffers import Buffer
 from wgrt.wgsl.shader import Shader
@@ -89,7 +90,7 @@ def checked_accesses(monkeypatch):
         return found
 
     monkeypatch.setattr(Shader, "buffer", buffer)
-    monkeypatch.setattr(join, "checks_indices", lambda chain: True)  # the status word takes a binding
+    monkeypatch.setattr(Compound, "checks_indices", lambda kernel: True)  # the status word takes a binding
     monkeypatch.setattr(Buffer, "read", lambda b, at, lanes=1, **kw: plain_read(b, b.inside(at, lanes), lanes, **kw))
     monkeypatch.setattr(Buffer, "write", lambda b, at, v, lanes=1: plain_write(b, b.inside(at, lanes), v, lanes))
 

@@ -65,9 +65,9 @@ def test_near_misses_keep_their_values(form, device):
 
 
 def test_dispatches_of_a_layer(device_named):
-    """Four products, the rotation with the cache, and attention."""
+    """Four products, and attention with the rotation and the cache."""
     counts, device = [], device_named("dawn")
     for layers in 2, 3:
         feeds = feeds_for(grouped(layers), [5], past=6)
         counts.append(len(templates_run(check(grouped(layers), feeds, providers=device), feeds)))
-    assert counts[1] - counts[0] <= 6
+    assert counts[1] - counts[0] <= 5

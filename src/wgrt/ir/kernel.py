@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
+from typing import Any, Self
 
 from wgrt.ir import graph
 from wgrt.ir.graph import Node
@@ -28,6 +32,10 @@ class Kernel:
         """Whether it always runs, with a thread for each element. Such kernels can run side by side."""
         return not self.anchors and self.when == 0
 
+    @property
+    def stores(self) -> tuple[Node, ...]:
+        return (self.output,)
+
     def nodes(self) -> list[Node]:
         return [node for node in graph.walk([self.root], self.inputs.__contains__) if node not in self.inputs]
 
@@ -52,6 +60,56 @@ class Kernel:
         return group(
             graph.replace_node(self.root, anchor, equivalent, self.inputs), self.inputs.union(stored), self.output
         )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Compound(Kernel):
+    """Several kernels, in order, that one shader computes. The root and the output are those of the last."""
+
+    steps: tuple[Kernel, ...]
+    stored: frozenset[Node]  # the results that go to memory, since something else needs them
+
+    @classmethod
+    def of(cls, steps: Sequence[Kernel], readers: Mapping[Node, int], **fields: Any) -> Self:
+        reads, results = Counter(node for step in steps for node in step.inputs), [step.output for step in steps]
+        return cls(
+            root=steps[-1].root,
+            inputs=frozenset(reads.keys() - results),
+            anchors=tuple(node for step in steps for node in step.anchors),
+            output=results[-1],
+            steps=tuple(steps),
+            stored=frozenset(n for n in results if readers[n] > reads[n] or isinstance(n, graph.Update)),
+            **fields,
+        )
+
+    @property
+    def is_plain(self) -> bool:
+        return False
+
+    @property
+    def stores(self) -> tuple[Node, ...]:
+        return tuple(step.output for step in self.steps if step.output in self.stored)
+
+    def nodes(self) -> list[Node]:
+        return [node for step in self.steps for node in step.nodes()]
+
+    def structure(self) -> tuple[tuple[object, ...], list[Node]]:
+        keys, used = zip(*(step.structure() for step in self.steps))
+        stored = tuple(step.output in self.stored for step in self.steps)
+        return (type(self), keys, stored), [node for nodes in used for node in nodes]
+
+    def bindings(self, pages: Callable[[Node], int]) -> int:
+        tensors = self.inputs | {node.args[0] if isinstance(node, graph.Update) else node for node in self.stored}
+        return sum(map(pages, tensors)) + self.checks_indices()
+
+    def checks_indices(self) -> bool:
+        """Whether it binds the status word."""
+        return any(isinstance(node, graph.Map) and node.op == "check" for node in self.nodes())
+
+
+def readers_of(stages: Iterable[Iterable[Kernel]], roots: Iterable[Node]) -> Counter[Node]:
+    """How many kernels read each tensor. Being a root counts as one."""
+    return Counter(chain(roots, (node for stage in stages for kernel in stage for node in kernel.inputs)))
 
 
 def group(root: Node, stored: frozenset[Node] | set[Node], output: Node | None = None) -> Kernel:

@@ -9,12 +9,13 @@ from __future__ import annotations
 from wgrt.ir import dtypes, graph
 from wgrt.ir import symbolic as sym
 from wgrt.ir.kernel import Kernel
-from wgrt.kernels import attention, variants
+from wgrt.kernels import attention, map, variants
+from wgrt.kernels.appending import AppendingShader
 from wgrt.kernels.hooks import Edges, Hooks, render
 from wgrt.wgsl import types
 from wgrt.wgsl.shader import Launch, Shader, Target
 
-THREADS = 256
+THREADS = map.THREADS  # whose workgroups may share the dispatch
 KEYS = 128  # in one step
 TEAM = 8  # threads that share a key
 SPAN = 256  # keys of one workgroup, when they are split
@@ -31,6 +32,7 @@ let slice = t / {{ cols }}u;
 #for d in range(depth // 4 // team)
 let q{{ d }} = load_q(batch, 0u, member + {{ d * team }}u);
 #endfor
+{{ prologue }}
 var top = -0x1.fffffep+127f;
 var total = 0.0;
 var sum = vec4f();
@@ -119,7 +121,9 @@ def launches(kernel: Kernel, target: Target) -> list[Launch]:
     )
 
 
-def _write(kernel: Kernel, target: Target, split: bool) -> list[Launch]:
+def _write(whole: Kernel, target: Target, split: bool) -> list[Launch]:
+    shader = AppendingShader(whole, target)
+    kernel = shader.attention
     (node,) = kernel.anchors
     q, k, v, scores = attention.operands(kernel)
     depth, cols = sym.round_up(q.cols, 4 * TEAM), max(4, 1 << (sym.estimate(v.cols) - 1).bit_length() >> 2)
@@ -132,7 +136,6 @@ def _write(kernel: Kernel, target: Target, split: bool) -> list[Launch]:
         Hooks(shader, kernel).store(v.batch_rank, Edges(1, 4 * cols))
         return render(ENDING, undefined=attention.undefined(kernel))
 
-    shader = Shader(target)
     hooks = Hooks(shader, kernel)
     hooks.load("load_q", q, Edges(1, depth, summed="col"))
     hooks.load("load_k", k, Edges(KEYS, depth, summed="col"))
@@ -145,6 +148,7 @@ def _write(kernel: Kernel, target: Target, split: bool) -> list[Launch]:
         )
     body = render(
         TEMPLATE,
+        prologue=shader.prologue,
         threads=THREADS,
         keys=KEYS,
         team=TEAM,
@@ -157,11 +161,11 @@ def _write(kernel: Kernel, target: Target, split: bool) -> list[Launch]:
         minus_infinity=types.literal(float("-inf"), dtypes.F32),
         ending=last if split else ending(shader),
     )
-    result = [shader.finish("attention decode", body, threads=THREADS, groups=v.batches * parts, declarations=MEMORY)]
+    result = [shader.with_writers("attention decode", body, v.batches * parts, MEMORY)]
     if split:
-        shader = Shader(target)
-        get, at = shader.buffer(partials).read, f"part * {cols + 1}u"
-        holes = {"state": get(f"{at} + {cols}u", 4), "partial": get(f"{at} + t", 4), "ending": ending(shader)}
-        body = render(MERGE, parts=shader.size(parts), **holes)
-        result.append(shader.finish("attention merge", body, threads=cols, groups=v.batches))
+        merger = Shader(target)
+        get, at = merger.buffer(partials).read, f"part * {cols + 1}u"
+        holes = {"state": get(f"{at} + {cols}u", 4), "partial": get(f"{at} + t", 4), "ending": ending(merger)}
+        body = render(MERGE, parts=merger.size(parts), **holes)
+        result.append(merger.finish("attention merge", body, threads=cols, groups=v.batches))
     return result

@@ -21,16 +21,22 @@ LARGE = 1 << 12  # elements, from which a transpose is done in patches
 
 
 def together(kernels: Sequence[Kernel], target: Target) -> list[Launch]:
-    shader, parts = Shader(target), []
-    start: Dim = 0
+    shader = Shader(target)
+    body, groups = side_by_side(kernels, shader)
+    return [shader.finish("map", body, threads=THREADS, groups=groups)]
+
+
+def side_by_side(kernels: Sequence[Kernel], shader: Shader, start: Dim = 0) -> tuple[str, Dim]:
+    """The statements for the workgroups from `start` on, and where those end."""
+    parts, alone = [], len(kernels) == 1 and start == 0
     for kernel in kernels:
         body, count = (_update if isinstance(kernel.root, graph.Update) else _whole)(kernel, shader)
         end = start + sym.ceildiv(count, THREADS)
         first = "group" if start == 0 else f"(group - {shader.size(start)})"
         text = f"let item = {first} * {THREADS}u + t;\n{body.text()}"
-        parts.append(text if len(kernels) == 1 else f"if (group < {shader.size(end)}) {{\n{text}\n}}")
+        parts.append(text if alone else f"if (group < {shader.size(end)}) {{\n{text}\n}}")
         start = end
-    return [shader.finish("map", " else ".join(parts), threads=THREADS, groups=start)]
+    return " else ".join(parts), start
 
 
 def _whole(kernel: Kernel, shader: Shader) -> tuple[Emitter, Dim]:

@@ -15,6 +15,7 @@ from wgrt.ir.program import Program, leaves, map_nested
 from wgrt.ir.sibling import Sibling
 from wgrt.ir.symbolic import Dim
 from wgrt.kernels import select
+from wgrt.kernels.appending import absorb
 from wgrt.kernels.chain.join import join
 from wgrt.plan.cost import cost_of
 from wgrt.plan.data import STATUS_SLOT, Bound, Dispatch, HostStep, Need, Plan, Stage, Tensor
@@ -39,7 +40,8 @@ def schedule(
     """The plan, and the constant that each of its weight slots holds."""
     errors: dict[str, int] = {}
     targets = [Target(caps, errors=errors) for _ in range(len(program.pauses) + 1)]
-    work = list(map(_write, join(_stages(program, kernels), stored_roots(program), caps), targets))
+    roots = set(stored_roots(program))
+    work = list(map(_write, join(absorb(_stages(program, kernels), roots, caps), roots, caps), targets))
     slots, lodgings, weights = _assign_slots(program, work)
 
     def tensor(node: Node) -> Tensor:
@@ -172,7 +174,7 @@ def _assign_slots(program: Program, work: Sequence[Work]) -> tuple[dict[Node, in
 def _needs(stage: Work, slots: dict[Node, int]) -> tuple[Need, ...]:
     needs = []
     for bundle, launches in stage:
-        results = {_home(kernel.output): kernel.output for kernel in bundle}
+        results = {_home(node): node for kernel in bundle for node in kernel.stores}
         needs += [Need(slots[node], node.nbytes) for node, output in results.items() if node is output]
         for launch in launches:
             scratch = (

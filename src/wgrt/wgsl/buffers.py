@@ -58,13 +58,14 @@ class Buffer:
             value = self._words(self._bits(lanes) // 32) if raw else types.name(self.dtype, lanes)
             per_element = 8 * element_bytes // self._bits(lanes)
             place = "i" if per_element == 1 else f"i / {per_element}u"
-            use = self._store(lanes, element) if self.writable else self._load(lanes, raw, words)
+            stores = self.writable and function == self.name
+            use = self._store(lanes, element) if stores else self._load(lanes, raw, words)
             per_page = self.caps.binding_bytes // element_bytes
             body = use.replace("@", f"{arrays[-1]}[{place}{f' % {per_page}u' if self.pages > 1 else ''}]")
             for page in reversed(range(self.pages - 1)):
                 inside = use.replace("@", f"{arrays[page]}[{place} % {per_page}u]")
                 body = f"if ({place} / {per_page}u == {page}u) {{ {inside} }} else {{ {body} }}"
-            signature = f"(i: u32, v: {value})" if self.writable else f"(i: u32) -> {value}"
+            signature = f"(i: u32, v: {value})" if stores else f"(i: u32) -> {value}"
             functions += f"fn {function}{signature} {{ {body} }}\n"
         return declarations, functions
 

@@ -10,7 +10,7 @@ from wgrt.frontend.ops.indexing import checked_position
 from wgrt.frontend.ops.rotary import angles_at, rotate
 from wgrt.frontend.registry import MICROSOFT, op, present, require
 from wgrt.frontend.value import Value, concat, iota, where, with_dim
-from wgrt.ir import fold, guards
+from wgrt.ir import fold, graph, guards, views
 from wgrt.ir import symbolic as sym
 from wgrt.ir.guards import ShapeError, pin, show
 from wgrt.ir.symbolic import Dim
@@ -19,6 +19,13 @@ from wgrt.ir.symbolic import Dim
 def _check_width(past: Value | None, head: Dim) -> None:
     if past is not None and past.size != 0 and past.rank == 4 and not guards.same(past.shape[3], pin(head)):
         raise ShapeError(f"a cache of shape {show(*past.shape)} does not fit heads of {show(head)}")
+
+
+def _of_width(past: Value, head: Dim) -> Value:
+    """A cache whose width is not declared, with offsets in the width that it was found to have, so it loads vectors."""
+    shape = (*past.shape[:-1], head)
+    flat = views.reshape(past.node, (past.size,))
+    return past if shape == past.shape else Value(views.view(flat, shape, [graph.flatten(graph.axes(shape), shape)]))
 
 
 def _starts(last_places: Value, room: Dim, count: Dim, length: Dim) -> Value | None:
@@ -32,7 +39,9 @@ def _starts(last_places: Value, room: Dim, count: Dim, length: Dim) -> Value | N
 def _appended(past: Value | None, new: Value, start: Value | None, length: Dim) -> Value:
     """A cache of `length` places with `new` written from each row's `start` on."""
     batch, heads, count, head = new.shape
-    both = new if past is None or past.size == 0 else concat([past.expand(batch, heads, past.shape[2], head), new], 2)
+    both = new
+    if past is not None and past.size != 0:
+        both = concat([_of_width(past, head).expand(batch, heads, past.shape[2], head), new], 2)
     if start is None:
         return both
     shape, room = with_dim(new.shape, 2, length), both.shape[2] - count

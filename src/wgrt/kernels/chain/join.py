@@ -17,7 +17,7 @@ from itertools import takewhile
 from wgrt.ir import build, dtypes, graph, guards
 from wgrt.ir import symbolic as sym
 from wgrt.ir.graph import Node
-from wgrt.ir.kernel import Kernel
+from wgrt.ir.kernel import Kernel, readers_of
 from wgrt.ir.symbolic import Dim
 from wgrt.kernels import columns, matvec, reduce
 from wgrt.kernels.chain.locality import leading, local_runs, width
@@ -67,7 +67,7 @@ ON_CPU = Budget(16, 1_800_000, 320, range(64, 65))
 
 def join(stages: Sequence[Sequence[Kernel]], roots: Collection[Node], caps: Capabilities) -> list[list[Kernel]]:
     """The kernels of each stage, with chains in the place of their steps, or before them if the sizes decide."""
-    readers = Counter(roots) + Counter(node for stage in stages for kernel in stage for node in kernel.inputs)
+    readers = readers_of(stages, roots)
     return [list(_Joiner(readers, caps).join(stage)) for stage in stages]
 
 
@@ -157,24 +157,8 @@ class _Joiner:
 
     def _bound(self, steps: Sequence[Kernel], rows: Dim, room: Room) -> Chain | None:
         """The chain, if the device has the bindings for it."""
-        reads, results = Counter(node for step in steps for node in step.inputs), [step.output for step in steps]
-        chain = Chain(
-            root=steps[-1].root,
-            inputs=frozenset(reads.keys() - results),
-            anchors=tuple(node for step in steps for node in step.anchors),
-            output=results[-1],
-            steps=tuple(steps),
-            stored=frozenset(node for node in results if self.readers[node] > reads[node]),
-            rows=rows,
-            room=room,
-        )
-        bindings = sum(map(self.caps.pages, [*chain.inputs, *chain.stored])) + checks_indices(chain)
-        return chain if bindings <= self.caps.storage_buffers else None
-
-
-def checks_indices(chain: Chain) -> bool:
-    """Whether it binds the status word."""
-    return any(isinstance(node, graph.Map) and node.op == "check" for node in chain.nodes())
+        chain = Chain.of(steps, self.readers, rows=rows, room=room)
+        return chain if chain.bindings(self.caps.pages) <= self.caps.storage_buffers else None
 
 
 def _connected(kernels: Sequence[Kernel]) -> Sequence[Kernel]:

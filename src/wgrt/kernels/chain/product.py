@@ -10,9 +10,9 @@ from functools import lru_cache
 
 from wgrt.ir import views
 from wgrt.ir.kernel import Kernel
-from wgrt.kernels.chain.slab import SlabShader
 from wgrt.kernels.hooks import Edges, Hooks, Matrices, render
 from wgrt.kernels.product import operands
+from wgrt.kernels.slab import SlabShader
 from wgrt.wgsl import types
 
 AHEAD = 2  # quads of k whose weights a thread loads together

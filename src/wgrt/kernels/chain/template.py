@@ -8,14 +8,14 @@ from dataclasses import dataclass
 from wgrt.ir import build, graph
 from wgrt.ir import symbolic as sym
 from wgrt.ir.graph import Node
-from wgrt.ir.kernel import Kernel
+from wgrt.ir.kernel import Compound, Kernel
 from wgrt.ir.symbolic import Dim
 from wgrt.kernels import columns, rows
 from wgrt.kernels.chain import product
 from wgrt.kernels.chain.locality import width
 from wgrt.kernels.chain.product import Room
-from wgrt.kernels.chain.slab import SlabShader
 from wgrt.kernels.hooks import render
+from wgrt.kernels.slab import SlabShader
 from wgrt.wgsl import operations, types
 from wgrt.wgsl.emitter import Emitter
 from wgrt.wgsl.shader import Launch, Target
@@ -31,26 +31,16 @@ ROWS = """
 
 
 @dataclass(frozen=True, kw_only=True)
-class Chain(Kernel):
+class Chain(Compound):
     """The result of each step has `rows` rows of a fixed width. A row needs only that row of the earlier results."""
 
-    steps: tuple[Kernel, ...]
-    stored: frozenset[Node]  # the results that something outside the chain needs
     rows: Dim
     room: Room
     before: tuple[Kernel, ...] = ()  # what was split off the first step, and runs on its own
 
-    @property
-    def is_plain(self) -> bool:
-        return False
-
-    def nodes(self) -> list[Node]:
-        return [node for step in self.steps for node in step.nodes()]
-
     def structure(self) -> tuple[tuple[object, ...], list[Node]]:
-        keys, used = zip(*(step.structure() for step in self.steps))
-        stored = tuple(step.output in self.stored for step in self.steps)
-        return (keys, stored, self.rows, self.room), [node for nodes in used for node in nodes]
+        key, tensors = super().structure()
+        return (*key, self.rows, self.room), tensors
 
 
 def product_of(step: Kernel) -> Node | None:
