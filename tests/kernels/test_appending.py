@@ -2,9 +2,11 @@
 
 import numpy as np
 import pytest
+from generate.models import greedy, grouped, prompt_of
 from helpers import assert_close, check, kernels_run, model, normal, reference
 
 import wgrt
+from wgrt.generate import Generator
 from wgrt.kernels.decode import KEYS, LONG
 
 pytestmark = pytest.mark.usefixtures("checked_accesses")
@@ -82,3 +84,11 @@ def test_grouped_attention_with_rows_of_any_length(room, lengths, device_named):
     with wgrt.profile() as profile:
         session.run(None, feeds)
     assert len(profile.kernels[-1].outputs) == 3
+
+
+def test_a_generator_grows_its_cache_in_place_there(device_named, unchained, tmp_path):
+    (tmp_path / "model.onnx").write_bytes(grouped())
+    generator = Generator(tmp_path / "model.onnx", providers=device_named("dawn"))
+    with wgrt.profile() as profile:
+        assert list(generator.generate(prompt_of(5), 3)) == greedy(grouped(), prompt_of(5), 3)
+    assert {len(kernel.outputs) for kernel in profile.kernels if kernel.name == "attention decode"} == {3}
