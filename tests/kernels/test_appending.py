@@ -57,6 +57,20 @@ def test_any_of_its_steps_may_be_wanted(outputs, device):
     check(spelled_out(8, outputs=outputs), draw(9, 8), providers=device)
 
 
+def test_a_new_column_is_no_cache(device):
+    data = model(
+        """(float[2, 1, 4] q, float[2, N, 3] past, float[2, N, 1] new, float[2, N, 4] v) => (y, k) {
+            k = Concat<axis = 2>(past, new)
+            t = Transpose<perm = [0, 2, 1]>(k)
+            scores = MatMul(q, t)
+            weights = Softmax(scores)
+            y = MatMul(weights, v)
+        }"""
+    )
+    feeds = {"q": normal(2, 1, 4), "past": normal(2, 5, 3), "new": normal(2, 5, 1), "v": normal(2, 5, 4)}
+    check(data, feeds, providers=device)
+
+
 def test_a_new_row_in_front_is_no_cache(device):
     check(spelled_out(8, keys="Concat<axis = 2>(new_k, past_k)"), draw(9, 8), draw(1, 8), providers=device)
 

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from helpers import check, context_of, kernels_run, model, normal, templates_run
 
+import wgrt
 from wgrt.kernels.chain import join
 
 pytestmark = pytest.mark.usefixtures("checked_accesses")
@@ -176,3 +177,17 @@ def test_a_step_that_reduces_whole_rows(step, width, every_device):
     )
     runs = [{"x": normal(rows, 8)} for rows in (1, 32, 41)]
     assert templates_run(check(data, *runs, providers=every_device), runs[-1]) == ["chain"]
+
+
+def test_a_stored_result_is_the_same_within_the_chain_as_in_memory(both_drivers):
+    """Otherwise a later kernel would not find a row's greatest element in that row."""
+    data = model(
+        "(float16[N, 8] x) => (a, y) { a = MatMul(x, w) y = MatMul(a, differences) }",
+        w=1 + normal(8, 4, scale=0.01, dtype=np.float16),
+        differences=np.float16(np.eye(4) - np.eye(4, k=1)),
+    )
+    feeds = {"x": 1 + abs(normal(40, 8, dtype=np.float16))}
+    session = wgrt.InferenceSession(data, providers=both_drivers)
+    a, y = session.run(None, feeds)
+    assert templates_run(session, feeds) == ["chain"]
+    np.testing.assert_array_equal(y[:, 1:], np.diff(a))

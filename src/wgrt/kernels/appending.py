@@ -49,7 +49,8 @@ class Cache:
             return None
         if isinstance(whole, graph.Gather) and not _moves_rows(whole, cache.axis):
             return None
-        return cache if cache.new.shape[cache.axis] == 1 and sym.proves(cache.length - 1) else None
+        one_row = cache.axis < len(whole.shape) - 1 and cache.new.shape[cache.axis] == 1
+        return cache if one_row and sym.proves(cache.length - 1) else None
 
     def with_row(self, new: Node) -> Node:
         """The whole, with no branch between the loads of the past, which could then not be in flight together."""
@@ -109,10 +110,13 @@ def _absorbed(
     for operand in queries, keys, values:
         source, position = _source(operand.node, kernel)
         step = stage.get(source)
-        if step and step.is_plain and uses[source] == 1 and readers[source] == 1 + (source in roots):
+        way = graph.walk([operand.node], lambda node: node in kernel.inputs or not isinstance(node, graph.View))
+        if step and step.is_plain and readers[source] == 1 + (source in roots) and all(uses[node] <= 1 for node in way):
             is_query = operand is queries and source not in roots and not isinstance(source, graph.Update)
             steps += [step] if is_query or (operand is not queries and _is_cache(step, operand, position)) else []
-    return steps
+    # A buffer that is written cannot have a second binding to be read by.
+    homes = [step.root.args[0] for step in steps if isinstance(step.root, graph.Update)]
+    return steps if all(sum(home in step.inputs for step in (*steps, kernel)) == 1 for home in homes) else []
 
 
 def _source(node: Node, kernel: Kernel) -> tuple[Node, tuple[Dim, ...]]:
@@ -145,10 +149,8 @@ class AppendingShader(SlabShader):
 
     def __init__(self, kernel: Kernel, target: Target) -> None:
         *steps, last = kernel.steps if isinstance(kernel, Appending) else [kernel]
-        absorbed, sources = (
-            {step.output for step in steps},
-            [_source(x.node, last)[0] for x in attention.operands(last)],
-        )
+        absorbed = {step.output for step in steps}
+        sources = [_source(operand.node, last)[0] for operand in attention.operands(last)]
         caches = {k: cache for k in (1, 2) if sources[k] in absorbed and (cache := Cache.of(sources[k]))}
         rows = {cache: graph.Input(cache.new.shape, cache.new.dtype, (), "") for cache in caches.values()}
         super().__init__(target, {row: sym.estimate(row.shape[-1]) for row in rows.values()}, ())
@@ -163,7 +165,7 @@ class AppendingShader(SlabShader):
 
         self.attention, self.prologue = reading(lambda cache: cache.with_row(rows[cache])), ""
         fresh = reading(lambda cache: cache.everywhere(cache.new))
-        for k, cache in caches.items():
+        for k, cache in caches.items():  # the keys by the first threads, and the values by those from the middle on
             operand, first = attention.operands(fresh)[k], (k - 1) * map.THREADS // 2
             Hooks(self, fresh).load(f"new_row{k}", operand, Edges(1, 4))
             write = self.buffer(rows[cache], True).write(f"t - {first}u", f"new_row{k}(batch, 0u, t - {first}u)", 4)

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
+from wgrt.ir import dtypes
 from wgrt.ir.graph import Node
-from wgrt.wgsl import types
+from wgrt.wgsl import operations, types
 from wgrt.wgsl.buffers import Buffer
 from wgrt.wgsl.shader import Shader, Target
 
@@ -21,8 +22,15 @@ class Slab(Buffer):
 
     def write(self, offset: str, value: str, lanes: int = 1) -> str:
         self.width = lanes
-        held = f"{self.name}[({offset}) % {self.size // lanes}u] = {value};"
-        return held if self.memory is None else f"{held} {self.memory.write(offset, value, lanes)}"
+        place = f"{self.name}[({offset}) % {self.size // lanes}u]"
+        if self.memory is None:
+            return f"{place} = {value};"
+        rounded = "kept"
+        if dtypes.working(self.dtype) != self.dtype:  # so that the readers of the slab and of memory see one value
+            parts = ["kept"] if lanes == 1 else [f"kept[{lane}]" for lane in range(lanes)]
+            casts = (operations.apply("cast", [part], dtypes.F32, self.dtype) for part in parts)
+            rounded = f"{types.name(self.dtype, lanes)}({', '.join(casts)})"
+        return f"{{ let kept = {value}; {place} = {rounded}; {self.memory.write(offset, place, lanes)} }}"
 
     def read(self, offset: str, lanes: int = 1, raw: bool = False) -> str:
         assert not raw, "it holds values, not their packed words"

@@ -34,7 +34,8 @@ TERM = 16  # what a term of a reduction costs, since nothing that it loads is us
 ELEMENT = 32  # and an element of a result
 
 # Flat chains
-FLAT_STEP = 800_000  # the work that a workgroup may have for each step
+FLAT_STEP = 900_000  # the work that a workgroup may have for each step, and half as much for the first
+FLAT_ELEMENT = 128  # with one workgroup, nothing hides the wait for its loads
 POOLED = 32  # terms of a reduction, from which its results are taken to be few
 MAX_POOLED_ROWS = 4096
 
@@ -135,14 +136,14 @@ class _Joiner:
         pools = len(run) > 1 and _is_pooling(run[0])
         for rows in dict.fromkeys([sym.product(run[1].output.shape[:1]), 1]) if len(run) > 1 else ():
             few = sym.proves(ONE_WAVE - rows) or (pools and sym.as_atom(rows) and product_of(run[1]))
-            if not few or leading(run[0].output, rows) is None or _work(run[1], rows) > 2 * FLAT_STEP:
+            if not few or leading(run[0].output, rows) is None or _work(run[1], rows, FLAT_ELEMENT) > 2 * FLAT_STEP:
                 continue
             before: list[Kernel] = []
             steps = [matvec.as_sum(step) if product_of(step) else step for step in run]
-            if pools and _work(run[0], rows) > FLAT_STEP and reduce.can_halve(run[0]):
+            if pools and _work(run[0], rows, FLAT_ELEMENT) > FLAT_STEP and reduce.can_halve(run[0]):
                 *before, steps[0] = reduce.halves(run[0])
             for local in local_runs(steps, rows):
-                light = sum(_work(step, rows) for step in local) <= FLAT_STEP * len(local)
+                light = sum(_work(step, rows, FLAT_ELEMENT) for step in local) <= FLAT_STEP * (len(local) - 0.5)
                 if light and self._free(local, rows, 1) >= 0:
                     chain = self._bound(local, rows, Room(1, columns.THREADS, 0))
                     if chain and guards.at_most(rows, MAX_POOLED_ROWS):
@@ -197,9 +198,9 @@ def _held(steps: Sequence[Kernel], rows: Dim, height: int) -> int:
     return sum(-(-size // 4) for size in slab_sizes(steps, rows, height).values())
 
 
-def _work(step: Kernel, rows: Dim) -> int:
+def _work(step: Kernel, rows: Dim, element: int = ELEMENT) -> int:
     """For each row, at most."""
-    work: Dim = ELEMENT * width(step.output, rows)
+    work: Dim = element * width(step.output, rows)
     for node in step.anchors:
         terms = TERM * build.reduced_size(node) if isinstance(node, graph.Reduce) else node.args[0].shape[-1]
         work += width(node, rows) * terms
