@@ -182,6 +182,15 @@ def test_lengths_that_do_not_fit_the_cache(place, value, message, rng, device):
         run(device, GQA, *inputs, num_heads=4, kv_num_heads=2, outputs=3)
 
 
+@pytest.mark.parametrize("place", [3, 4], ids=["keys", "values"])
+@pytest.mark.parametrize("shape", [(1, 2, 4, 8), (2, 4, 4)], ids=str)
+def test_a_cache_that_does_not_fit_the_heads(place, shape, rng, device):
+    inputs = attention_inputs(rng, [4], 1, 4)
+    inputs[place] = normal(rng, *shape)
+    with pytest.raises(wgrt.Error, match="does not fit heads"):
+        run(device, GQA, *inputs, num_heads=4, kv_num_heads=2, outputs=3)
+
+
 def test_a_bias_that_is_too_short_for_the_keys(rng, device):
     *inputs, bias = attention_inputs(rng, [4], 2, 4, bias=True)
     with pytest.raises(wgrt.errors.InvalidArgument, match="is shorter than 6"):

@@ -17,7 +17,7 @@ from wgrt.ir.symbolic import Dim
 
 
 def _check_width(past: Value | None, head: Dim) -> None:
-    if past is not None and past.size != 0 and past.rank == 4 and not guards.same(past.shape[3], pin(head)):
+    if past is not None and past.size != 0 and not (past.rank == 4 and guards.same(past.shape[3], pin(head))):
         raise ShapeError(f"a cache of shape {show(*past.shape)} does not fit heads of {show(head)}")
 
 
@@ -88,6 +88,7 @@ def group_query_attention(
         key, value = split_heads(key, kv_num_heads), split_heads(value, kv_num_heads)
     batch, _, count, head = query.shape
     _check_width(past_key, head)
+    _check_width(past_value, value.shape[3])
     (seen,) = fetch.dims(total)
     if not guards.decide(seen - count):
         raise ShapeError(f"total_sequence_length is {show(seen)}, but there are {show(count)} new tokens")
