@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import gc
+import os
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
 
 SWITCH_SECONDS = 0.0002
 
-_put_off = False  # whether it was we who turned collection off
+_owed: set[Callable[[], None]] = set()  # what undoes each of our changes that is in force
 
 
 @contextmanager
@@ -20,24 +22,38 @@ def hurrying() -> Iterator[None]:
     opens the device or compiles a shader needs the interpreter for an instant between its calls to the driver, and
     would otherwise wait 5 ms each time.
     """
-    global _put_off
-    # Of several threads, only one that will undo a change may make it.
-    if collecting := gc.isenabled():
-        gc.disable()
-        _put_off = True
-    if slow := (interval := sys.getswitchinterval()) > 2 * SWITCH_SECONDS:
-        sys.setswitchinterval(SWITCH_SECONDS)
-    try:
+    with ExitStack() as changes:
+        # Of several threads, only one that will undo a change may make it.
+        if gc.isenabled():
+            changes.callback(_undo, _promised(gc.enable))
+            gc.disable()
+        if (interval := sys.getswitchinterval()) > 2 * SWITCH_SECONDS:
+            changes.callback(_undo, _promised(partial(sys.setswitchinterval, interval)))
+            sys.setswitchinterval(SWITCH_SECONDS)
         yield
-    finally:
-        if slow:
-            sys.setswitchinterval(interval)
-        if collecting:
-            _put_off = False
-            gc.enable()
+
+
+def _promised(undoing: Callable[[], None]) -> Callable[[], None]:
+    _owed.add(undoing)
+    return undoing
+
+
+def _undo(undoing: Callable[[], None]) -> None:
+    undoing()
+    _owed.discard(undoing)
 
 
 def collect_meanwhile() -> None:
     """Catch up on the collection that was put off. It is for a thread that is about to wait for the driver."""
-    if _put_off:
+    if gc.enable in _owed:
         gc.collect(1)
+
+
+def _in_child() -> None:
+    """A forked child lacks the thread that would have undone the changes."""
+    while _owed:
+        _owed.pop()()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_in_child)

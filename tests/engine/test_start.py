@@ -35,3 +35,31 @@ def test_collection_stays_on_when_another_thread_resumes_it_just_as_a_compile_st
         pass
     monkeypatch.undo()
     assert gc.isenabled()
+
+
+def test_a_child_that_is_forked_while_a_model_opens_gets_the_interpreter_as_it_was():
+    done = python("""
+        import gc, os, sys
+        from wgrt.haste import hurrying
+
+        sys.setswitchinterval(0.004)
+        with hurrying():
+            if os.fork() == 0:
+                print(gc.isenabled(), sys.getswitchinterval(), flush=True)
+                os._exit(0)
+        os.wait()
+    """)
+    assert done.stdout.split() == ["True", "0.004"]
+
+
+def test_a_session_on_an_open_device_loads_no_other_driver():
+    done = python("""
+        import sys, wgrt
+        from helpers import model
+
+        data = model("(float[N] x) => (y) { y = Neg(x) }")
+        first = wgrt.InferenceSession(data, providers=[("WebGpuExecutionProvider", {"driver": "wgpu"})])
+        wgrt.InferenceSession(data)
+        print("wgpu" in sys.modules, "wgpudawn" in sys.modules)
+    """)
+    assert done.stdout.split() == ["True", "False"]

@@ -62,10 +62,10 @@ def _driver_names(options: DeviceOptions) -> tuple[str, ...]:
 
 
 def load_driver(options: DeviceOptions) -> None:
-    """Import the one that is asked first."""
-    forks.check_process()
-    with forks.LOCK:
-        drivers.driver(_driver_names(options)[0])
+    """Import the one that is asked first, unless one is in use, whose open device may be all that is needed."""
+    if not forks.started:
+        with forks.LOCK:
+            drivers.driver(_driver_names(options)[0])
 
 
 def candidates(options: DeviceOptions) -> list[Adapter]:
