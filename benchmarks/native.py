@@ -26,7 +26,7 @@ product ({0}[{1}, {1}] a, {0}[{1}, {1}] b) => (y) {{ y = MatMul(a, b) }}"""
 
 
 def milliseconds(call):
-    repeat(call, 0.3)  # the GPU's clocks rise
+    repeat(call, 1.0)  # the GPU's clocks rise
     return 1e3 * statistics.median(repeat(call, 0.3))
 
 

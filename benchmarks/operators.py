@@ -2,12 +2,13 @@
 
     python benchmarks/operators.py [WORD ...]
 
-Only the cases whose names hold one of the words run. The inputs and outputs stay on the device. A run's time is the
-mean of several in a row, which favours the provider, since wgrt waits for each. The ceiling is the time in which a
-plain copy moves the bytes of the inputs and outputs. Outputs are checked against the CPU provider.
+Only the cases whose names hold one of the words run. The inputs and outputs stay on the device. A run lasts until
+the device has finished. The ceiling is the time in which a plain copy moves the bytes of the inputs and outputs. Outputs
+are checked against the CPU provider.
 """
 
 import multiprocessing
+import statistics
 import sys
 from concurrent.futures import ProcessPoolExecutor
 from functools import cache, lru_cache, partial
@@ -84,7 +85,6 @@ def plain(op, *shapes, constant=(), **attributes):
 
 
 IMAGES, SQUARE, DOUBLE = (8, 64, 128, 128), (2896, 2896), np.float32([1, 1, 2, 2])
-BURST = 4
 COPY = "Neg 2^25"
 CASES = {
     COPY: plain("Neg", (1 << 25,)),
@@ -170,7 +170,7 @@ def build(op, outputs, attributes, fed, constant):
 
 @lru_cache(maxsize=1)
 def opened(name, engine):
-    """A function that makes a number of runs and waits for them, with the inputs and outputs on the device."""
+    """A function that makes a run and waits for it, with the inputs and outputs on the device."""
     data, feeds = build(*CASES[name]())
     ort = wgrt if engine == "wgrt" else peer.runtime()
     session = wgrt.InferenceSession(data) if engine == "wgrt" else peer.open_session(data, engine)
@@ -188,26 +188,26 @@ def opened(name, engine):
     for output in session.get_outputs():
         binding.bind_output(output.name, "webgpu")
 
-    def runs(count):
-        for _ in range(count):
-            session.run_with_iobinding(binding)
-        ort.copy_tensors([fence], [word])
+    def run():
+        session.run_with_iobinding(binding)
+        if engine != "wgrt":  # it returns before the work is done
+            ort.copy_tensors([fence], [word])
 
-    runs(1)
-    return runs, binding, data, feeds, inputs
+    run()
+    return run, binding, data, feeds, inputs
 
 
 def run_seconds(name, engine):
-    runs, *_ = opened(name, engine)
-    return min(repeat(partial(runs, BURST), 0.1)) / BURST
+    run, *_ = opened(name, engine)
+    return statistics.median(repeat(run, 0.1))
 
 
 def kernel_seconds(name):
-    runs, *_ = opened(name, "wgrt")
+    run, *_ = opened(name, "wgrt")
     found = []
     for _ in range(3):
         with collecting() as timings:
-            runs(1)
+            run()
         found.append(sum(x.seconds for x in timings))
     return min(found)
 

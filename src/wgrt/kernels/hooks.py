@@ -114,10 +114,10 @@ class Hooks:
             self._return(name, types.name(dtypes.U32, words), body, raw, past, plain=True)
         return raw is not None
 
-    def load_packed(self, name: str, matrices: Matrices, edges: Edges, words: int = 4) -> None:
-        """Define `name(batch, row, col) -> vec4u`, which gives float16 or int8 values as they are packed in memory."""
+    def load_packed(self, name: str, matrices: Matrices, edges: Edges, words: int = 4) -> bool:
+        """Define `name(batch, row, col) -> vec4u`, of packed float16 or int8. Says whether they are stored that way."""
         if self.load_stored(name, matrices, edges, words):
-            return
+            return True
         result, dtype = types.name(dtypes.U32, words), matrices.node.dtype
         lanes = 32 * words // dtypes.bits(dtype)
         if lanes > 4:
@@ -128,6 +128,7 @@ class Hooks:
             packed = "vec2u(pack2x16float(v.xy), pack2x16float(v.zw))" if dtype == dtypes.F16 else "pack4xI8(v)"
             text = f"let v = {name}_four(batch, row, col);\nreturn {packed};"
         self._define(f"{name}({_PARAMETERS}) -> {result}", text)
+        return False
 
     def load_eight(self, name: str, matrices: Matrices, edges: Edges) -> None:
         """Define `name(batch, row, col) -> mat2x4f`, which gives eight floats."""

@@ -50,7 +50,7 @@ TEMPLATE = """
 #for i in rows
 {% for j in cols %}var c{{ i }}_{{ j }} = Sums(); {% endfor +%}
 #endfor
-#call walk.steps()
+#call walk.steps(compact=computed)
 #for step in range(steps)
 {
   #for j in cols
@@ -180,8 +180,8 @@ class Layout:
 def write(kernel: Kernel, target: Target, tile: Tile) -> list[Launch]:
     shader = Shader(target)
     (a, b), hooks, layout = operands(kernel), Hooks(shader, kernel), Layout.of(shader, kernel, tile)
-    hooks.load_packed("load_a", a, Edges(tile.m, tile.k, summed="col"))
-    hooks.load_packed("load_b", b, Edges(tile.k, tile.n, summed="row"))
+    stored = hooks.load_packed("load_a", a, Edges(tile.m, tile.k, summed="col"))
+    stored &= hooks.load_packed("load_b", b, Edges(tile.k, tile.n, summed="row"))
     hooks.store(a.batch_rank, Edges(tile.m, tile.n))
     stores = store_all((f"row0 + {row}", "col0 * 2u + c", sums) for row, (sums,) in layout.results())
-    return layout.finish("units", TEMPLATE + RESULTS, finish_band=stores)
+    return layout.finish("units", TEMPLATE + RESULTS, finish_band=stores, computed=not stored)

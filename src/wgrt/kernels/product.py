@@ -11,6 +11,8 @@ from wgrt.ir.symbolic import Dim
 from wgrt.kernels.hooks import Matrices, Staged, render
 from wgrt.wgsl.shader import Shader
 
+FEW_STEPS = 16
+
 ORIGIN = """
 let batch = group / {{ tiles }};
 let row0 = group % {{ tiles }} / {{ across }} * {{ m }}u;
@@ -19,7 +21,7 @@ let col0 = group % {{ across }} * {{ vectors }}u;
 
 # The next step's operands wait in registers while this one computes; a second step ahead gains nothing. With two stages
 # of workgroup memory, a step needs one barrier. The first fetch can come before the loop or, where the hooks are long,
-# be a trip of it. The zero in the step hides the number of trips, with which the driver makes slower code.
+# be a trip of it. The zero hides the trips of a long loop from the driver, which then spends fewer registers on it.
 STEPS = """
 #macro fetch(k)
 {{ a.fetch("row0", "%s / %du" % (k, step // a.cols)) }}
@@ -49,7 +51,7 @@ for (var k = {{ start }}; ; k += {{ step }}u) {
 }
 #else
 {{ fetch(start) }}
-for (var k = {{ start }} + {{ step }}u; k < {{ end }} + {{ step }}u; k += {{ step }}u + sizes.zero) {
+for (var k = {{ start }} + {{ step }}u; k < {{ end }} + {{ step }}u; k += {{ step }}u{{ " + sizes.zero" if long }}) {
   {{ prepare }}
   {{ stash }}
   if (k < {{ end }}) {
@@ -106,4 +108,5 @@ class Walk:
         `prepare` works on a step's operands before they leave the registers.
         """
         holes = {"start": start, "end": end or self.depth, "prepare": prepare, "compute": caller().strip()}
-        return render(STEPS, **vars(self), **holes, step=self.b.rows, compact=compact)
+        long = sym.estimate(operands(self.kernel)[1].rows) > FEW_STEPS * self.b.rows
+        return render(STEPS, **vars(self), **holes, step=self.b.rows, compact=compact, long=long)
