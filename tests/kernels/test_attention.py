@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from helpers import assert_close, check, kernels_run, normal, reference, templates_run
+from helpers import assert_close, check, is_software, kernels_run, normal, reference, templates_run
 from networks import masked_attention
 from tile_tables import label, tiles_of
 
@@ -40,9 +40,11 @@ def test_a_tile_at_ragged_lengths(tile, every_device, monkeypatch):
 
 
 @pytest.mark.parametrize(("kind", "name"), [("float16", "units"), ("float", "halves")])
-@pytest.mark.parametrize(("depth", "width"), [(24, 24), (7, 45), (64, 64)])
+@pytest.mark.parametrize(("depth", "width"), [(7, 12), (24, 45), (64, 64), (80, 128)])
 @pytest.mark.parametrize("tile", tiles_of(attention_units.Tile), ids=label)
 def test_a_tile_on_matrix_units(tile, depth, width, kind, name, device_named, monkeypatch):
+    if is_software(device_named("dawn")) and depth > (24 if tile.queries == 32 else 7):
+        pytest.skip("a software adapter takes up to a minute to compile it")
     force(tile, monkeypatch)
     lengths = [*ragged(tile), (1, 5, attention_units.CHUNK + 70)]
     runs = [draw(*x, depth, width, np.float32 if kind == "float" else np.float16) for x in lengths]
