@@ -3,8 +3,8 @@
     python benchmarks/operators.py [WORD ...]
 
 Only the cases whose names hold one of the words run. The inputs and outputs stay on the device. A run lasts until
-the device has finished. The ceiling is the time in which a plain copy moves the bytes of the inputs and outputs. Outputs
-are checked against the CPU provider.
+the device has finished. The ceiling is the time in which a plain copy moves the bytes of the inputs and outputs.
+Outputs are checked against the CPU provider.
 """
 
 import multiprocessing

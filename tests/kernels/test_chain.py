@@ -191,3 +191,17 @@ def test_a_stored_result_is_the_same_within_the_chain_as_in_memory(both_drivers)
     a, y = session.run(None, feeds)
     assert templates_run(session, feeds) == ["chain"]
     np.testing.assert_array_equal(y[:, 1:], np.diff(a))
+
+
+def test_rows_past_the_end_report_no_bad_index(device):
+    """Every real row gives an index of 4. A row of zeros would not."""
+    data = model(
+        """(float[N, 8] x) => (y) {
+            a = MatMul(x, w) r = Relu(a) b = MatMul(r, w) c = Sub(b, offset) i = Cast<to = 6>(c) y = Gather(table, i)
+        }""",
+        w=1 + normal(8, 8, scale=0.001),
+        offset=np.float32(59.5),
+        table=normal(10, 16),
+    )
+    feeds = {"x": np.ones((3, 8), np.float32)}
+    assert templates_run(check(data, feeds, providers=device), feeds)[0] == "chain"

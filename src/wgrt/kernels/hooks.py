@@ -156,9 +156,13 @@ class Hooks:
     def elementwise(self, name: str, matrices: Matrices, edges: Edges, given: Node, lanes: int = 1) -> None:
         """Define `name(batch, row, col, value)`: the matrices at a position, from the value of `given` there."""
         body, position, _ = self._clamped(matrices, edges, lanes)
+        takes, gives = types.name(given.dtype, lanes), types.name(matrices.node.dtype, lanes)
+        if any(isinstance(node, graph.Map) and node.op == "check" for node in self.kernel.nodes()):
+            # Past an edge the value may be stale, and must not be reported as a bad index.
+            rows, cols = body.integer(matrices.rows), body.integer(matrices.cols // lanes)
+            body.add(f"if (row >= {rows} || col >= {cols}) {{ return {gives}(); }}")
         body.known[given] = Term("value", lanes > 1)
         body.add(f"return {body.vector(matrices.node, position)};")
-        takes, gives = types.name(given.dtype, lanes), types.name(matrices.node.dtype, lanes)
         self._define(f"{name}({_PARAMETERS}, value: {takes}) -> {gives}", body.text())
 
     def store(self, batch_rank: int, edges: Edges) -> None:
