@@ -49,6 +49,21 @@ def test_a_cache_grows_on_the_device_and_its_earlier_states_stay_valid(both_driv
         np.testing.assert_array_equal(state.numpy(), rows[: state.shape()[0]])
 
 
+def test_a_growing_cache_takes_turns_among_a_few_buffers(fresh_device):
+    session = wgrt.InferenceSession(APPEND, providers=fresh_device())
+    past, buffers = session.create_ortvalue_from_shape_and_type([700, 3], np.float32, "webgpu"), set()
+    for _ in range(300):
+        binding = session.io_binding()
+        binding.bind_ortvalue_input("past", past)
+        binding.bind_cpu_input("x", np.ones((1, 3), np.float32))
+        binding.bind_output("present", "webgpu")
+        session.run_with_iobinding(binding)
+        (past,) = binding.get_outputs()
+        buffers.add(past._array.lease.buffer)
+    assert len(buffers) <= 3
+    assert past.numpy().sum() == 900
+
+
 def test_one_value_may_be_both_the_input_and_the_output(both_drivers):
     session, x = wgrt.InferenceSession(REVERSE, providers=both_drivers), normal(5000)
     binding, value = session.io_binding(), on(both_drivers, x)

@@ -118,7 +118,7 @@ def test_checked_accesses_catch_a_view_that_leaves_its_source(device, checked_ac
         wgrt.InferenceSession(data, providers=device).run(None, {"x": normal(9)})
 
 
-def test_a_node_that_is_stored_for_a_later_kernel_does_not_overfill_an_earlier_one():
+def test_a_node_that_is_stored_for_a_later_kernel_does_not_overfill_an_earlier_one(unchained):
     """Each kernel must leave a binding for the status word."""
     data = model(
         """(float[5] a, float[5] b, float[5] c) => (y, z) {

@@ -24,6 +24,8 @@ from wgrt.plan.matching import matches, pattern, structure
 Perform = Callable[[HostStep, Sequence[Array], Mapping[str, int]], tuple[list[Array], list[int]]]
 Shaped = tuple[Tensor, tuple[int, ...]]
 
+RESTOCKED_BYTES = 1 << 20
+
 
 @dataclass(frozen=True)
 class _Wish:
@@ -167,6 +169,12 @@ class Replay:
         for slot, _ in needs:
             buffers[slot] = leases[homes[slot]].buffer
 
+    def _restock(self, sized: Sized) -> None:
+        """Replace the small buffers that have gone to the caller while the GPU works, and not as the next run starts."""
+        for slot, nbytes in sized.needs:
+            if slot in self._wish.leaving and slot not in self._leases and nbytes <= RESTOCKED_BYTES:
+                self._lease_anew(slot, nbytes)
+
     def _lease_anew(self, slot: int, nbytes: int) -> None:
         """A slot's first buffer has the exact size. Later ones have room to spare, since its size changes."""
         pool, familiar, exact = self.context.storage, self._familiar[slot], False
@@ -175,15 +183,17 @@ class Replay:
         if slot not in self._wish.leaving:  # take back what was released, or the pool would fill with every size
             nbytes = max([nbytes, *(buffer.size for buffer in familiar if pool.is_idle(buffer))])
             exact = not familiar or any(buffer.size == nbytes for buffer in familiar)
+        elif 0 < nbytes <= RESTOCKED_BYTES:  # a cache that grows by a token then seldom needs new bind groups
+            nbytes = 1 << (nbytes - 1).bit_length()
         self._leases[slot] = lease = pool.acquire(nbytes, exact, familiar)
         if lease.buffer not in familiar:
             familiar.append(lease.buffer)
 
-    def _download(self, tensors: Sequence[Shaped]) -> list[np.ndarray]:
+    def _download(self, tensors: Sequence[Shaped], meanwhile: Callable[[], None] = lambda: None) -> list[np.ndarray]:
         """This waits for the GPU, and raises if a shader has reported an error."""
         sources = [(self._buffers[tensor.slot], dtypes.nbytes(tensor.dtype, shape)) for tensor, shape in tensors]
         status = [(self._buffers[STATUS_SLOT], 4)] * bool(self.plan.errors)
-        results = self.context.transfers.download(sources + status)
+        results = self.context.transfers.download(sources + status, meanwhile)
         if status and (code := int(results[-1].view(np.uint32)[0])):
             raise index_error(self.plan.errors[code - 1])
         return [dtypes.unpack(data, tensor.dtype, shape) for (tensor, shape), data in zip(tensors, results)]
@@ -223,6 +233,6 @@ class Replay:
                 self._leases.pop(tensor.slot, None)
             else:
                 to_read.append((tensor, shapes[place]))
-        values.update(zip((tensor for tensor, _ in to_read), self._download(to_read)))
+        values.update(zip((tensor for tensor, _ in to_read), self._download(to_read, lambda: self._restock(sized))))
         self._status_may_be_set = False
         return {number: map_nested(values.__getitem__, outputs[number]) for number in wish.wanted}

@@ -7,7 +7,7 @@ caller gets owns that buffer, which returns to the pool when the array and all i
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
@@ -100,8 +100,10 @@ class Transfers:
     def wait(self) -> None:
         self.download([(self._fence.buffer, 4)])
 
-    def download(self, sources: Sequence[tuple[Buffer, int]]) -> list[np.ndarray]:
-        """Submit what is recorded, wait for it, and give the first bytes of each buffer."""
+    def download(
+        self, sources: Sequence[tuple[Buffer, int]], meanwhile: Callable[[], None] = lambda: None
+    ) -> list[np.ndarray]:
+        """Submit what is recorded, do `meanwhile`, wait, and give the first bytes of each buffer."""
         places: list[Lease | int] = []
         total = 0
         for _, nbytes in sources:
@@ -121,6 +123,7 @@ class Transfers:
             self._recorder.copy(self._fence.buffer, 0, readback, 0, 4)
         self._in_flight += [place for place in places if isinstance(place, Lease)]  # in case the wait is interrupted
         self._recorder.flush()
+        meanwhile()
         mapped = self._map(readback, "READ", total)
         results = [_take(mapped, place, nbytes) for (_, nbytes), place in zip(sources, places)]
         self._unmap(readback)

@@ -60,6 +60,8 @@ FLOAT = [
     Rung(matmul.Tile(64, 64, 32, 8, 8, slices=2), 300, _from(256), _from(33)),
     Rung(matmul.Tile(64, 64, 16, 8, 4), 200, range(256), _from(33)),
     Rung(matmul.Tile(32, 32, 64, 4, 4, slices=4), 64, _from(256)),
+    Rung(matmul.Tile(16, 32, 128, 4, 4, slices=16), 88, _from(512)),
+    Rung(matmul.Tile(16, 16, 256, 4, 4, slices=32), 0, _from(768)),
     Rung(matmul.Tile(16, 16, 128, 4, 4, slices=16), 0, _from(256)),
     Rung(matmul.Tile(32, 32, 32, 4, 4, slices=4), 0),
 ]
@@ -78,6 +80,8 @@ HALF = [
     Rung(matmul_units.Tile(64, 64, 128, 2, 2, slices=2), 64, _from(256), _from(33)),
     Rung(matmul_units.Tile(64, 32, 128, 2, 1, slices=4), 128, _from(256), range(33)),
     Rung(matmul_units.Tile(64, 64, 32, 2, 2), 48, range(256)),
+    Rung(matmul_units.Tile(32, 32, 256, 1, 1, slices=8), 48, _from(1024)),
+    Rung(matmul_units.Tile(16, 16, 512, 1, 1, slices=16), 0, _from(1024)),
     Rung(matmul_units.Tile(32, 32, 256, 1, 1, slices=8), 0, _from(512)),
     Rung(matmul_units.Tile(32, 32, 128, 1, 1, slices=4), 0),
     Rung(matmul_units.Tile(32, 32, 32, 2, 2), 0),
