@@ -87,6 +87,15 @@ def test_halves_are_as_accurate_as_float32_in_every_row(change, device_named, mo
     assert (abs(got - want).max(-1) <= 2e-5 * abs(want).max(-1)).all()
 
 
+@pytest.mark.parametrize("special", [np.inf, -np.inf, np.nan])
+@pytest.mark.parametrize("operand", "qkv")
+def test_halves_carry_infinities_and_nan(operand, special, device_named, monkeypatch):
+    force(tiles.UNITS_ATTENTION[0], monkeypatch)
+    feeds = draw(1, 9, 70, 16, 16)
+    feeds["mask"][:], feeds[operand][0, 0, 3, 5] = 0, special
+    check(masked_attention("float", 16, 16), feeds, providers=device_named("dawn"))
+
+
 @pytest.mark.parametrize(("depth", "width"), [(2, 1), (7, 5), (64, 64), (80, 33), (128, 128), (256, 256), (260, 4)])
 def test_heads_of_any_size(depth, width, both_drivers):
     check(masked_attention("float", depth, width), draw(1, 19, 37, depth, width), providers=both_drivers)

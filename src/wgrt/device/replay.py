@@ -170,7 +170,7 @@ class Replay:
             buffers[slot] = leases[homes[slot]].buffer
 
     def _restock(self, sized: Sized) -> None:
-        """Replace the small buffers that have gone to the caller while the GPU works, and not as the next run starts."""
+        """While the GPU works, replace the small buffers that go to the caller, so that the next run starts sooner."""
         for slot, nbytes in sized.needs:
             if slot in self._wish.leaving and slot not in self._leases and nbytes <= RESTOCKED_BYTES:
                 self._lease_anew(slot, nbytes)

@@ -207,19 +207,24 @@ fn four(of_rows: ptr<workgroup, Scales>, at: u32) -> vec4f {
 
 fn power_of_two(x: f32) -> f32 { return bitcast<f32>(max(bitcast<u32>(x) & 0x7f800000u, 0x0b000000u)); }
 
-// Brings the largest value of a row, which `team` neighbouring threads hold, to between 2^14 and 2^15.
+// Brings the largest finite value of a row, which `team` neighbouring threads hold, to between 2^14 and 2^15.
 fn normalised(v: mat2x4f, team: u32, of_rows: ptr<workgroup, Scales>, row: u32) -> mat2x4f {
-  var top = largest(max(abs(v[0]), abs(v[1])));
+  let one = vec4u(1u << 24u);  // added to the exponents, it wraps those of infinities and NaN around to zero
+  let tops = max(bitcast<vec4u>(v[0]) * 2u + one, bitcast<vec4u>(v[1]) * 2u + one);
+  var top = max(max(max(tops.x, tops.y), max(tops.z, tops.w)), one.x);
   for (var bit = 1u; bit < team; bit *= 2u) { top = max(top, subgroupShuffleXor(top, bit)); }
-  let scale = power_of_two(top);
+  let scale = power_of_two(bitcast<f32>((top - one.x) / 2u));
   of_rows[row] = scale;
   return v * bitcast<f32>(0x86000000u - bitcast<u32>(scale));
 }
 
-// The high half is cut off and not rounded, so the rest is exact.
+// It is cut off and not rounded, so the rest is exact. An infinity is left to the low half, which meets only high ones.
+fn high_half(v: vec4f) -> vec4f {
+  return bitcast<vec4f>(bitcast<vec4u>(clamp(v, vec4f(-0x1p15f), vec4f(0x1p15f))) & vec4u(0xffffe000u));
+}
+
 fn stash_halves(at: u32, gap: u32, v: mat2x4f) {
-  let mask = vec4u(0xffffe000u);
-  let high = mat2x4f(bitcast<vec4f>(bitcast<vec4u>(v[0]) & mask), bitcast<vec4f>(bitcast<vec4u>(v[1]) & mask));
+  let high = mat2x4f(high_half(v[0]), high_half(v[1]));
   tile[at] = vec4u(to_float16(high[0]), to_float16(high[1]));
   tile[at + gap] = vec4u(to_float16(v[0] - high[0]), to_float16(v[1] - high[1]));
 }
