@@ -216,6 +216,11 @@ N = TypeVar("N", bound=Node)
 _interned = Interned()
 
 
+def is_check(node: Node) -> bool:
+    """Whether it checks an index from the data, which takes a binding for the status word."""
+    return isinstance(node, Map) and node.op == "check"
+
+
 def field_names(node: Node) -> tuple[str, ...]:
     return node.__match_args__
 

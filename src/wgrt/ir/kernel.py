@@ -50,8 +50,7 @@ class Kernel:
             if isinstance(node, graph.Constant):
                 return node
             fields = (getattr(node, name) for name in graph.field_names(node) if name != "args")
-            reports = isinstance(node, graph.Map) and node.op == "check"
-            return type(node), *fields, *map(number.get, node.args), node.origin * reports
+            return type(node), *fields, *map(number.get, node.args), node.origin * graph.is_check(node)
 
         return tuple(map(describe, nodes)), [*(node for node in nodes if node in self.inputs), self.output]
 
@@ -103,8 +102,7 @@ class Compound(Kernel):
         return sum(map(pages, tensors)) + self.checks_indices()
 
     def checks_indices(self) -> bool:
-        """Whether it binds the status word."""
-        return any(isinstance(node, graph.Map) and node.op == "check" for node in self.nodes())
+        return any(map(graph.is_check, self.nodes()))
 
 
 def readers_of(stages: Iterable[Iterable[Kernel]], roots: Iterable[Node]) -> Counter[Node]:

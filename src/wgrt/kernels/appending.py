@@ -141,45 +141,55 @@ def _is_cache(step: Kernel, operand: Matrices, position: tuple[Dim, ...]) -> boo
     return whole and fixed and position[-1] == column and dtypes.bits(root.dtype) in (16, 32)
 
 
-class AppendingShader(SlabShader):
-    """The shader of an attention for one query, with the steps that it has absorbed, if any.
+class _Rewritten:
+    """What is left for an attention to compute itself, given the steps that it has absorbed, if any."""
 
-    `attention` is what is left for the template to compute, once `prologue` has run for its `batch`.
-    """
+    def __init__(self, kernel: Kernel) -> None:
+        *steps, self._last = kernel.steps if isinstance(kernel, Appending) else [kernel]
+        absorbed = {step.output for step in steps}
+        sources = [_source(operand.node, self._last)[0] for operand in attention.operands(self._last)]
+        # By the number of the operand
+        self.caches = {k: cache for k in (1, 2) if sources[k] in absorbed and (cache := Cache.of(sources[k]))}
+        self.rows = {cache: graph.Input(cache.new.shape, cache.new.dtype, (), "") for cache in self.caches.values()}
+        self.updates = {node for node in absorbed if isinstance(node, graph.Update)}
+        self.writers = [step for step in steps if step.output in kernel.stores]
+        self._stored = kernel.inputs
+
+    def reading(self, tensor: Callable[[Cache], Node]) -> Kernel:
+        """The attention, with another tensor in the place of each cache."""
+        root = self._last.root
+        for cache in self.rows:
+            root = graph.replace_node(root, cache.whole, tensor(cache), self._stored)
+        return group(root, self._stored | self.updates | set(self.rows.values()), self._last.output)
+
+
+class AppendingShader(SlabShader):
+    """The shader of an attention for one query. It holds each cache's new row in a slab, which `prologue` fills."""
 
     def __init__(self, kernel: Kernel, target: Target) -> None:
-        *steps, last = kernel.steps if isinstance(kernel, Appending) else [kernel]
-        absorbed = {step.output for step in steps}
-        sources = [_source(operand.node, last)[0] for operand in attention.operands(last)]
-        caches = {k: cache for k in (1, 2) if sources[k] in absorbed and (cache := Cache.of(sources[k]))}
-        rows = {cache: graph.Input(cache.new.shape, cache.new.dtype, (), "") for cache in caches.values()}
-        super().__init__(target, {row: sym.estimate(row.shape[-1]) for row in rows.values()}, ())
-        self._updates = {node for node in absorbed if isinstance(node, graph.Update)}
-        self._writers = [step for step in steps if step.output in kernel.stores]
+        self._parts = parts = _Rewritten(kernel)
+        super().__init__(target, {row: sym.estimate(row.shape[-1]) for row in parts.rows.values()}, ())
+        self.attention = parts.reading(lambda cache: cache.with_row(parts.rows[cache]))
 
-        def reading(tensor: Callable[[Cache], Node]) -> Kernel:
-            root = last.root
-            for cache in rows:
-                root = graph.replace_node(root, cache.whole, tensor(cache), kernel.inputs)
-            return group(root, kernel.inputs | self._updates | set(rows.values()), last.output)
-
-        self.attention, self.prologue = reading(lambda cache: cache.with_row(rows[cache])), ""
-        fresh = reading(lambda cache: cache.everywhere(cache.new))
-        for k, cache in caches.items():  # the keys by the first threads, and the values by those from the middle on
-            operand, first = attention.operands(fresh)[k], (k - 1) * map.THREADS // 2
+    def prologue(self) -> str:
+        """Statements that see `batch`. They must be asked for before a hook reads the slabs."""
+        fresh, lines = self._parts.reading(lambda cache: cache.everywhere(cache.new)), []
+        for k, cache in self._parts.caches.items():
+            operand, slab = attention.operands(fresh)[k], self.buffer(self._parts.rows[cache], True)
             Hooks(self, fresh).load(f"new_row{k}", operand, Edges(1, 4))
-            write = self.buffer(rows[cache], True).write(f"t - {first}u", f"new_row{k}(batch, 0u, t - {first}u)", 4)
-            self.prologue += f"if (t - {first}u < {self.size(operand.cols // 4)}) {{ {write} }}\n"
-        self.prologue += "workgroupBarrier();" * bool(caches)
+            col = "t" if k == 1 else f"t - {map.THREADS // 2}u"  # so that the key and the value load at the same time
+            write = slab.write(col, f"new_row{k}(batch, 0u, {col})", 4)
+            lines.append(f"if ({col} < {self.size(operand.cols // 4)}) {{ {write} }}")
+        return "\n".join([*lines, "workgroupBarrier();"]) if lines else ""
 
     def buffer(self, tensor: Node, writable: bool = False) -> Buffer:
         """A cache that grows in place has one binding, whose old rows are read while its new one is written."""
-        return super().buffer(tensor, writable or tensor in self._updates)
+        return super().buffer(tensor, writable or tensor in self._parts.updates)
 
     def with_writers(self, name: str, body: str, groups: Dim, declarations: str) -> Launch:
         """`body` runs in the first `groups` workgroups, and those after them write the caches."""
-        if self._writers:
-            text, end = map.side_by_side(self._writers, self, groups)
+        if self._parts.writers:
+            text, end = map.side_by_side(self._parts.writers, self, groups)
             body, groups = f"if (group < {self.size(groups)}) {{\n{body}\n}} else {text}", end
         declarations += self.declarations()
         return self.finish(name, body, threads=map.THREADS, groups=groups, declarations=declarations)

@@ -123,7 +123,7 @@ def launches(kernel: Kernel, target: Target) -> list[Launch]:
 
 def _write(whole: Kernel, target: Target, split: bool) -> list[Launch]:
     shader = AppendingShader(whole, target)
-    kernel = shader.attention
+    kernel, prologue = shader.attention, shader.prologue()
     (node,) = kernel.anchors
     q, k, v, scores = attention.operands(kernel)
     depth, cols = sym.round_up(q.cols, 4 * TEAM), max(4, 1 << (sym.estimate(v.cols) - 1).bit_length() >> 2)
@@ -148,7 +148,7 @@ def _write(whole: Kernel, target: Target, split: bool) -> list[Launch]:
         )
     body = render(
         TEMPLATE,
-        prologue=shader.prologue,
+        prologue=prologue,
         threads=THREADS,
         keys=KEYS,
         team=TEAM,

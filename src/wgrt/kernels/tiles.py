@@ -24,7 +24,7 @@ AttentionTile = attention.Tile | attention_units.Tile
 AttentionLayout = attention.Layout | attention_units.Layout
 
 
-WAVE = 132  # workgroups of the largest tiles that a large GPU runs at once
+WAVE = 132  # workgroups that a large GPU runs at once, each on a core of its own
 
 
 @dataclass(frozen=True)

@@ -240,7 +240,7 @@ def _respect_limits(
     def inline(root: Node) -> tuple[list[Node], int]:
         nodes = graph.walk([root], stop=lambda node: node in stored and node is not root)
         reads = sum(pages(node) for node in nodes if node in stored and node is not root)
-        checks = any(isinstance(node, graph.Map) and node.op == "check" for node in nodes)
+        checks = any(map(graph.is_check, nodes))
         return [node for node in nodes if node not in stored and node is not root], reads + checks
 
     # Upper bounds, so that the exact count is rarely needed.

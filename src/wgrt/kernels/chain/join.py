@@ -24,10 +24,10 @@ from wgrt.kernels.chain.locality import leading, local_runs, width
 from wgrt.kernels.chain.product import Room
 from wgrt.kernels.chain.template import Chain, by_rows, product_of, slab_sizes
 from wgrt.kernels.hooks import writes_vectors
+from wgrt.kernels.tiles import WAVE
 from wgrt.wgsl.capabilities import Capabilities
 
 MAX_STEPS = 5
-ONE_WAVE = 128  # workgroups that a large GPU runs each on a core of its own
 
 # Work is counted in the multiplications of a product. A workgroup of a large GPU does some 70,000 a microsecond.
 TERM = 16  # what a term of a reduction costs, since nothing that it loads is used twice
@@ -128,14 +128,14 @@ class _Joiner:
         else:
             return 0
         most = saved // multiplications
-        return sym.all_of((min(most, ONE_WAVE * height) if height * work > HEAVY else most) - rows)
+        return sym.all_of((min(most, WAVE * height) if height * work > HEAVY else most) - rows)
 
     def _flat(self, run: Sequence[Kernel]) -> Chain | None:
         """It may begin with a long reduction, whose pieces are then reduced by a dispatch before it."""
         run = list(takewhile(_sums_once, run))
         pools = len(run) > 1 and _is_pooling(run[0])
         for rows in dict.fromkeys([sym.product(run[1].output.shape[:1]), 1]) if len(run) > 1 else ():
-            few = sym.proves(ONE_WAVE - rows) or (pools and sym.as_atom(rows) and product_of(run[1]))
+            few = sym.proves(WAVE - rows) or (pools and sym.as_atom(rows) and product_of(run[1]))
             if not few or leading(run[0].output, rows) is None or _work(run[1], rows, FLAT_ELEMENT) > 2 * FLAT_STEP:
                 continue
             before: list[Kernel] = []
@@ -190,8 +190,8 @@ def _is_pooling(step: Kernel) -> bool:
 
 def _heights(rows: Dim, work: int) -> list[int]:
     """The tallest first. Few rows are spread over more workgroups."""
-    least = 4 if sym.proves(4 * ONE_WAVE - rows) else HEIGHTS[-1]
-    return [*(h for h in HEIGHTS if h * work <= LIGHT and not sym.proves(h * ONE_WAVE - 1 - rows)), least]
+    least = 4 if sym.proves(4 * WAVE - rows) else HEIGHTS[-1]
+    return [*(h for h in HEIGHTS if h * work <= LIGHT and not sym.proves(h * WAVE - 1 - rows)), least]
 
 
 def _held(steps: Sequence[Kernel], rows: Dim, height: int) -> int:

@@ -22,11 +22,13 @@ JOIN = 12  # and what it costs to join slices
 # A thread's block is some rows by one vector of columns. `slices` teams share the quads of k, and their sums meet in
 # `spare`. A left operand that is not a slab already goes through `spare` too, a chunk of k at a time.
 # A GPU needs loads in flight, and its compiler starts none before an earlier store, so `move` has a loop for each.
+# Its block defines what `load` and `store` need for element `e`.
 TEMPLATE = """
 #macro move(count, type, load, store, first="t", stride=threads)
 #set trips = -(-count // stride)
 #if on_cpu
 for (var e = {{ first }}; e < {{ count }}u; e += {{ stride }}u) {
+  {{ caller()|trim }}
   let value = {{ load }};
   {{ store }};
 }
@@ -34,18 +36,21 @@ for (var e = {{ first }}; e < {{ count }}u; e += {{ stride }}u) {
 var values: array<{{ type }}, {{ trips }}>;
 for (var i = 0u; i < {{ trips }}u; i++) {
   let e = min(i * {{ stride }}u + {{ first }}, {{ count - 1 }}u);
+  {{ caller()|trim }}
   values[i] = {{ load }};
 }
 for (var i = 0u; i < {{ trips }}u; i++) {
   let e = i * {{ stride }}u + {{ first }};
-  let value = values[i];
-  if (e < {{ count }}u) { {{ store }}; }
+  if (e < {{ count }}u) {
+    {{ caller()|trim }}
+    let value = values[i];
+    {{ store }};
+  }
 }
 #endif
 #endmacro
-#macro finish(count, place, total)
-{{ move(count, result, "finish%d(0u, %s, %s)" % (step, place, total), "store%d(%s, value)" % (step, place), **kwargs) }}
-#endmacro
+#set finished = "finish" ~ step ~ "(0u, row, column, total)"
+#set stored = "store" ~ step ~ "(row, column, value)"
 for (var first = 0u; first < {{ blocks }}u; first += {{ team }}u) {
   let block = first + t % {{ team }}u;
   let slice = t / {{ team }}u;
@@ -57,8 +62,10 @@ for (var first = 0u; first < {{ blocks }}u; first += {{ team }}u) {
     let end = min(start + {{ chunk }}u, {{ quads }}u);
     #if left == "spare"
     workgroupBarrier();
-    #set place = "row0 + e / %du, min(start + e %% %du, %du)" % (chunk, chunk, quads - 1)
-    {{ move(height * chunk, "vec4f", "load_a%d(0u, %s)" % (step, place), "spare[e] = value")|trim }}
+    #call move(height * chunk, "vec4f", "load_a" ~ step ~ "(0u, row, quad)", "spare[e] = value")
+    let row = row0 + e / {{ chunk }}u;
+    let quad = min(start + e % {{ chunk }}u, {{ quads - 1 }}u);
+    #endcall
     workgroupBarrier();
     #endif
     if (works) {
@@ -69,7 +76,7 @@ for (var first = 0u; first < {{ blocks }}u; first += {{ team }}u) {
         #endfor
         #endfor
         #for j in ahead
-        {{ "if (q + %du < end) " % (j * slices) if j and (chunk % stride or quads % chunk) }}{
+        {% if j and ragged %}if (q + {{ j * slices }}u < end) {% endif %}{
           #for i in rows
           let a{{ i }} = {{ left }}[(top + {{ i }}u) * {{ chunk }}u + q + {{ j * slices }}u - start];
           #for s in range(4)
@@ -84,7 +91,11 @@ for (var first = 0u; first < {{ blocks }}u; first += {{ team }}u) {
   #if slices == 1
   if (works) {
     var done = array({% for i in rows %}c{{ i }}, {% endfor %});
-    {{ finish(rows|length, "row0 + top + e, col", "done[e]", first="0u", stride=1)|trim }}
+    #call move(rows|length, result, finished, stored, first="0u", stride=1)
+    let row = row0 + top + e;
+    let column = col;
+    let total = done[e];
+    #endcall
   }
   #else
   #set area = blocks * share
@@ -97,11 +108,11 @@ for (var first = 0u; first < {{ blocks }}u; first += {{ team }}u) {
     }
     {% for i in rows[share:] %}c{{ i - share }} = c{{ i }}; {% endfor +%}
     workgroupBarrier();
-    #set total
-    {% for s in range(slices) %}spare[e + {{ s * area }}u]{{ " + " if not loop.last }}{% endfor %}
-    #endset
-    #set row = "row0 + e %% %du / %du * %du + done + e / %du" % (blocks, across, rows|length, blocks)
-    {{ finish(area, "%s, e %% %du" % (row, across), total|trim)|trim }}
+    #call move(area, result, finished, stored)
+    let row = row0 + e % {{ blocks }}u / {{ across }}u * {{ rows|length }}u + done + e / {{ blocks }}u;
+    let column = e % {{ across }}u;
+    let total = spare[e]{% for s in range(1, slices) %} + spare[e + {{ s * area }}u]{% endfor %};
+    #endcall
   }
   #endif
 }
@@ -176,6 +187,7 @@ def statements(kernel: Kernel, shader: SlabShader, room: Room, step: int) -> str
         share=share,
         ahead=range(ahead),
         stride=ahead * slices,
+        ragged=chunk % (ahead * slices) or quads % chunk,
         quads=quads,
         chunk=chunk,
         left=left,
