@@ -1,4 +1,4 @@
-"""Time candidate tiles over a spread of shapes. The rules in wgrt/kernels/tiles.py come from its output.
+"""Time candidate tiles over a spread of shapes. The rules that choose among them come from its output.
 
     python benchmarks/tiles.py [f32] [f16] [attention-f32] [attention-f16]
 
@@ -18,7 +18,8 @@ from onnx import helper, numpy_helper
 
 import wgrt
 from wgrt.device.timing import collecting
-from wgrt.kernels import attention, attention_units, matmul, matmul_halves, matmul_units, tiles
+from wgrt.kernels.attention import choose as attention
+from wgrt.kernels.matmul import core, halves, on_units, tiles
 
 PRODUCTS = [  # rows, depth, columns
     *[(16, 384, 1152), (16, 1536, 384), (128, 768, 2304), (128, 768, 768), (128, 3072, 768), (512, 384, 384)],
@@ -34,8 +35,8 @@ HEADS += [(32, 1024, 128)]  # heads in all, length, head size
 
 os.environ["WGRT_CACHE"] = "off"  # a cached plan would hold the rule's tile
 WARM_UP = 0.4  # seconds; the GPU lowers its clocks while shaders compile
-F, H, U, A = matmul.Tile, matmul_halves.Tile, matmul_units.Tile, attention.Tile
-M = attention_units.Tile
+F, H, U, A = core.Tile, halves.Tile, on_units.Tile, attention.core.Tile
+M = attention.on_units.Tile
 ON_UNITS = [M(64, 64), M(64, 32), M(32, 32), M(32, 64), M(128, 32), M(128, 64), M(16, 64)]
 CANDIDATES = {
     "f32": [
@@ -108,13 +109,13 @@ def build(family):
 def forcing(tile):
     """Make the rules choose this tile wherever it fits."""
     if isinstance(tile, A | M):
-        rule = tiles.for_attention
+        rule = attention.ladder_of
 
         def choose(kernel, caps):
-            layout = tiles.attention_layout(kernel, tile, caps)
+            layout = attention.layout_of(kernel, tile, caps)
             return [(0, layout)] if layout else rule(kernel, caps)
 
-        return patch.object(tiles, "for_attention", choose)
+        return patch.object(attention, "ladder_of", choose)
     return patch.object(tiles, "for_matmul", lambda kernel, caps: [(0, tile)]) if tile else nullcontext()
 
 

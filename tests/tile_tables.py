@@ -2,10 +2,8 @@
 
 from dataclasses import is_dataclass
 
-from wgrt.kernels import tiles
 
-
-def tiles_of(kind):
+def tiles_of(module, kind):
     def found(value):
         if isinstance(value, kind):
             return [value]
@@ -13,8 +11,8 @@ def tiles_of(kind):
             value = list(vars(value).values())
         return [tile for item in value for tile in found(item)] if isinstance(value, list | tuple) else []
 
-    listed = list(dict.fromkeys(found(list(vars(tiles).values()))))
-    assert listed, f"wgrt.kernels.tiles has no table of {kind}"
+    listed = list(dict.fromkeys(found(list(vars(module).values()))))
+    assert listed, f"{module.__name__} has no table of {kind}"
     return listed
 
 

@@ -10,7 +10,7 @@ from wgrt.cli.main import app
 from wgrt.device.context import context
 from wgrt.engine import tuning
 from wgrt.ir.symbolic import MAX_SIZE
-from wgrt.kernels import tiles
+from wgrt.kernels.matmul import tiles
 from wgrt.tools import tune
 
 PRODUCT, FEEDS = model("(float[M, 40] a) => (y) { y = MatMul(a, w) }", w=normal(40, 24)), {"a": normal(50, 40)}

@@ -7,7 +7,7 @@ from helpers import assert_close, check, kernels_run, model, normal, reference
 
 import wgrt
 from wgrt.generate import Generator
-from wgrt.kernels.decode import KEYS, LONG
+from wgrt.kernels.attention.decode import KEYS, LONG
 
 pytestmark = pytest.mark.usefixtures("checked_accesses")
 

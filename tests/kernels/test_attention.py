@@ -5,7 +5,7 @@ from networks import masked_attention
 from tile_tables import label, tiles_of
 
 import wgrt
-from wgrt.kernels import attention, attention_units, decode, tiles
+from wgrt.kernels.attention import choose, core, decode, on_units
 
 pytestmark = pytest.mark.usefixtures("checked_accesses")
 
@@ -19,19 +19,19 @@ def draw(batch, queries, keys, depth, width, dtype=np.float32):
 
 
 def force(tile, monkeypatch):
-    def choose(kernel, caps):
-        if not (layout := tiles.attention_layout(kernel, tile, caps)):
+    def only(kernel, caps):
+        if not (layout := choose.layout_of(kernel, tile, caps)):
             pytest.skip("the rules never choose a tile that does not fit")
         return [(0, layout)]
 
-    monkeypatch.setattr(tiles, "for_attention", choose)
+    monkeypatch.setattr(choose, "ladder_of", only)
 
 
 def ragged(tile):
     return [(1, tile.queries, tile.keys), (2, 2, 1), (2, tile.queries + 1, 3 * tile.keys + 1), (1, 3, tile.keys - 1)]
 
 
-@pytest.mark.parametrize("tile", tiles_of(attention.Tile), ids=label)
+@pytest.mark.parametrize("tile", tiles_of(choose, core.Tile), ids=label)
 def test_a_tile_at_ragged_lengths(tile, every_device, monkeypatch):
     force(tile, monkeypatch)
     runs = [draw(*lengths, 12, 8) for lengths in ragged(tile)]
@@ -41,12 +41,12 @@ def test_a_tile_at_ragged_lengths(tile, every_device, monkeypatch):
 
 @pytest.mark.parametrize(("kind", "name"), [("float16", "units"), ("float", "halves")])
 @pytest.mark.parametrize(("depth", "width"), [(7, 12), (24, 45), (64, 64), (80, 128)])
-@pytest.mark.parametrize("tile", tiles_of(attention_units.Tile), ids=label)
+@pytest.mark.parametrize("tile", tiles_of(choose, on_units.Tile), ids=label)
 def test_a_tile_on_matrix_units(tile, depth, width, kind, name, device_named, monkeypatch):
     if is_software(device_named("dawn")) and depth > (24 if tile.queries == 32 else 7):
         pytest.skip("a software adapter takes up to a minute to compile it")
     force(tile, monkeypatch)
-    lengths = [*ragged(tile), (1, 5, attention_units.CHUNK + 70)]
+    lengths = [*ragged(tile), (1, 5, on_units.CHUNK + 70)]
     runs = [draw(*x, depth, width, np.float32 if kind == "float" else np.float16) for x in lengths]
     session = check(masked_attention(kind, depth, width), *runs, providers=device_named("dawn"))
     assert kernels_run(session, runs[0]) == [f"attention {name} {tile.queries}x{tile.keys}"]
@@ -79,7 +79,7 @@ def values_of_zero(feeds):
     "change", [rising, tiny_queries_and_huge_keys, values_of_every_magnitude, rubbish_under_the_mask, values_of_zero]
 )
 def test_halves_are_as_accurate_as_float32_in_every_row(change, device_named, monkeypatch):
-    force(tiles.UNITS_ATTENTION[0], monkeypatch)
+    force(choose.ON_UNITS[0], monkeypatch)
     feeds = draw(1, 9, 700, 16, 16)
     change(feeds)
     session = wgrt.InferenceSession(masked_attention("float", 16, 16), providers=device_named("dawn"))
@@ -90,7 +90,7 @@ def test_halves_are_as_accurate_as_float32_in_every_row(change, device_named, mo
 @pytest.mark.parametrize("special", [np.inf, -np.inf, np.nan])
 @pytest.mark.parametrize("operand", "qkv")
 def test_halves_carry_infinities_and_nan(operand, special, device_named, monkeypatch):
-    force(tiles.UNITS_ATTENTION[0], monkeypatch)
+    force(choose.ON_UNITS[0], monkeypatch)
     feeds = draw(1, 9, 70, 16, 16)
     feeds["mask"][:], feeds[operand][0, 0, 3, 5] = 0, special
     check(masked_attention("float", 16, 16), feeds, providers=device_named("dawn"))

@@ -6,7 +6,7 @@ from helpers import assert_close, check, kernels_run, normal
 from networks import masked_attention
 
 import wgrt
-from wgrt.kernels.decode import KEYS, LONG, MANY_HEADS, SPAN
+from wgrt.kernels.attention.decode import KEYS, LONG, MANY_HEADS, SPAN
 
 pytestmark = pytest.mark.usefixtures("checked_accesses")
 

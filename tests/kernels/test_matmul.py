@@ -7,18 +7,18 @@ from tile_tables import label, tiles_of
 
 import wgrt
 from wgrt.ir import build
-from wgrt.kernels import matmul, matmul_halves, matmul_units, tiles
+from wgrt.kernels.matmul import core, halves, on_units, tiles
 
 pytestmark = pytest.mark.usefixtures("checked_accesses")
 
 AFFINE = "({0}[B, M, {1}] a, {0}[B, {1}, {2}] b, {0}[{2}] bias) => (y) {{ t = MatMul(a, b) y = Add(t, bias) }}"
-ON_UNITS = [tile for tile in tiles_of(matmul_units.Tile) if type(tile) is matmul_units.Tile]
+ON_UNITS = [tile for tile in tiles_of(tiles, on_units.Tile) if type(tile) is on_units.Tile]
 SMALLEST_ON_UNITS = min(ON_UNITS, key=lambda tile: tile.m * tile.n * tile.k)
 
 
 def force(tile, providers, monkeypatch):
     caps = context_of(providers).caps
-    if isinstance(tile, matmul_units.Tile) and caps.matrix is None:
+    if isinstance(tile, on_units.Tile) and caps.matrix is None:
         pytest.skip("the adapter has no matrix units")
     if not tile.fits(caps):
         pytest.skip("the rules never choose a tile that does not fit")
@@ -46,14 +46,14 @@ def ragged(tile):
     ]
 
 
-@pytest.mark.parametrize("tile", tiles_of(matmul.Tile), ids=label)
+@pytest.mark.parametrize("tile", tiles_of(tiles, core.Tile), ids=label)
 def test_a_tile_at_ragged_edges(tile, every_device, monkeypatch):
     force(tile, every_device, monkeypatch)
     session = wgrt.InferenceSession(model(AFFINE.format("float", "K", "N")), providers=every_device)
     assert any(f"{tile.m}x{tile.n}" in name for name in sweep(session, ragged(tile), np.float32))
 
 
-@pytest.mark.parametrize("tile", tiles_of(matmul.Tile), ids=label)
+@pytest.mark.parametrize("tile", tiles_of(tiles, core.Tile), ids=label)
 @pytest.mark.parametrize(("kind", "extra"), [("float", 0), ("float16", 4)])
 def test_a_tile_with_vector_loads(tile, kind, extra, both_drivers, monkeypatch):
     force(tile, both_drivers, monkeypatch)
@@ -80,7 +80,7 @@ def test_matrix_units_at_ragged_edges(device_named, monkeypatch):
     assert any("units" in name for name in sweep(session, ragged(SMALLEST_ON_UNITS), np.float16))
 
 
-@pytest.fixture(params=[matmul_halves.Tile(32, 32, 32, 2, 2), *tiles_of(matmul_halves.Tile)], ids=label)
+@pytest.fixture(params=[halves.Tile(32, 32, 32, 2, 2), *tiles_of(tiles, halves.Tile)], ids=label)
 def on_halves(request, device_named, monkeypatch):
     """A tile, and a session that computes an affine map with it."""
     if is_software(device_named("dawn")) and request.param.m > 32:
@@ -91,7 +91,7 @@ def on_halves(request, device_named, monkeypatch):
 
 def test_halves_at_ragged_edges_and_across_chunks(on_halves):
     tile, session = on_halves
-    long = [(2, 33, matmul_halves.CHUNK + extra, 35) for extra in (0, 1, matmul_halves.CHUNK + 40)]
+    long = [(2, 33, halves.CHUNK + extra, 35) for extra in (0, 1, halves.CHUNK + 40)]
     assert any("halves" in name for name in sweep(session, ragged(tile) + long, np.float32))
 
 

@@ -1,4 +1,4 @@
-"""Where `wgrt tune` keeps what it measured on an adapter. `kernels.tiles` gives the text its meaning."""
+"""Where `wgrt tune` keeps what it measured on an adapter. `kernels.matmul.tiles` gives the text its meaning."""
 
 from __future__ import annotations
 

@@ -15,7 +15,7 @@ from wgrt.ir.program import Program, leaves, map_nested
 from wgrt.ir.sibling import Sibling
 from wgrt.ir.symbolic import Dim
 from wgrt.kernels import select
-from wgrt.kernels.appending import absorb
+from wgrt.kernels.attention.appending import absorb
 from wgrt.kernels.chain.join import join
 from wgrt.plan.cost import cost_of
 from wgrt.plan.data import STATUS_SLOT, Bound, Dispatch, HostStep, Need, Plan, Stage, Tensor

@@ -21,7 +21,7 @@ from wgrt.files import replacing
 from wgrt.frontend.loader import load
 from wgrt.frontend.tensors import type_code
 from wgrt.ir.symbolic import MAX_SIZE
-from wgrt.kernels import tiles
+from wgrt.kernels.matmul import tiles
 from wgrt.tools import Report, progress
 
 # Each length that is measured, and those that it stands for.

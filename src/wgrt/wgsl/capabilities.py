@@ -31,7 +31,7 @@ class Capabilities:
     binding_bytes: int = 128 << 20
     buffer_bytes: int = 256 << 20
     on_cpu: bool = False  # a software adapter, on which barriers are dear
-    tuning: str = ""  # what `wgrt tune` measured, which `kernels.tiles` reads
+    tuning: str = ""  # what `wgrt tune` measured, which `kernels.matmul.tiles` reads
 
     def pages(self, tensor: Node) -> int:
         """How many bindings it takes to reach the whole of a tensor."""

@@ -19,12 +19,13 @@ from wgrt.ir import symbolic as sym
 from wgrt.ir.graph import Node
 from wgrt.ir.kernel import Kernel, readers_of
 from wgrt.ir.symbolic import Dim
-from wgrt.kernels import columns, matvec, reduce
+from wgrt.kernels import columns, reduce
 from wgrt.kernels.chain.locality import leading, local_runs, width
 from wgrt.kernels.chain.product import Room
 from wgrt.kernels.chain.template import Chain, by_rows, product_of, slab_sizes
 from wgrt.kernels.hooks import writes_vectors
-from wgrt.kernels.tiles import WAVE
+from wgrt.kernels.matmul import matvec
+from wgrt.kernels.matmul.tiles import WAVE
 from wgrt.wgsl.capabilities import Capabilities
 
 MAX_STEPS = 5

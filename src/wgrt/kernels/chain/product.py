@@ -11,7 +11,7 @@ from functools import lru_cache
 from wgrt.ir import views
 from wgrt.ir.kernel import Kernel
 from wgrt.kernels.hooks import Edges, Hooks, Matrices, render
-from wgrt.kernels.product import operands
+from wgrt.kernels.matmul.walk import operands
 from wgrt.kernels.slab import SlabShader
 from wgrt.wgsl import types
 

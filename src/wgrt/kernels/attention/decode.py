@@ -9,8 +9,9 @@ from __future__ import annotations
 from wgrt.ir import dtypes, graph
 from wgrt.ir import symbolic as sym
 from wgrt.ir.kernel import Kernel
-from wgrt.kernels import attention, map, variants
-from wgrt.kernels.appending import AppendingShader
+from wgrt.kernels import map, variants
+from wgrt.kernels.attention import softmax
+from wgrt.kernels.attention.appending import AppendingShader
 from wgrt.kernels.hooks import Edges, Hooks, render
 from wgrt.wgsl import types
 from wgrt.wgsl.shader import Launch, Shader, Target
@@ -125,7 +126,7 @@ def _write(whole: Kernel, target: Target, split: bool) -> list[Launch]:
     shader = AppendingShader(whole, target)
     kernel, prologue = shader.attention, shader.prologue()
     (node,) = kernel.anchors
-    q, k, v, scores = attention.operands(kernel)
+    q, k, v, scores = softmax.operands(kernel)
     depth, cols = sym.round_up(q.cols, 4 * TEAM), max(4, 1 << (sym.estimate(v.cols) - 1).bit_length() >> 2)
     assert isinstance(depth, int)
     parts = sym.ceildiv(v.rows, SPAN) if split else 1
@@ -134,7 +135,7 @@ def _write(whole: Kernel, target: Target, split: bool) -> list[Launch]:
 
     def ending(shader: Shader) -> str:
         Hooks(shader, kernel).store(v.batch_rank, Edges(1, 4 * cols))
-        return render(ENDING, undefined=attention.undefined(kernel))
+        return render(ENDING, undefined=softmax.undefined(kernel))
 
     hooks = Hooks(shader, kernel)
     hooks.load("load_q", q, Edges(1, depth, summed="col"))

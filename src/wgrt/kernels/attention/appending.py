@@ -15,7 +15,8 @@ from wgrt.ir import symbolic as sym
 from wgrt.ir.graph import Node
 from wgrt.ir.kernel import Compound, Kernel, group, readers_of
 from wgrt.ir.symbolic import Dim, Shape
-from wgrt.kernels import attention, map
+from wgrt.kernels import map
+from wgrt.kernels.attention import softmax
 from wgrt.kernels.hooks import Edges, Hooks, Matrices
 from wgrt.kernels.slab import SlabShader
 from wgrt.wgsl.buffers import Buffer
@@ -103,7 +104,7 @@ def _absorbed(
     """The kernels whose results only this attention for one query reads, as its query, its keys or its values."""
     if not kernel.anchors or not isinstance(kernel.anchors[0], graph.Attention):
         return []
-    queries, keys, values, _ = attention.operands(kernel)
+    queries, keys, values, _ = softmax.operands(kernel)
     if queries.rows != 1:
         return []
     uses, steps = Counter(arg for node in kernel.nodes() for arg in node.args), []
@@ -147,7 +148,7 @@ class _Rewritten:
     def __init__(self, kernel: Kernel) -> None:
         *steps, self._last = kernel.steps if isinstance(kernel, Appending) else [kernel]
         absorbed = {step.output for step in steps}
-        sources = [_source(operand.node, self._last)[0] for operand in attention.operands(self._last)]
+        sources = [_source(operand.node, self._last)[0] for operand in softmax.operands(self._last)]
         # By the number of the operand
         self.caches = {k: cache for k in (1, 2) if sources[k] in absorbed and (cache := Cache.of(sources[k]))}
         self.rows = {cache: graph.Input(cache.new.shape, cache.new.dtype, (), "") for cache in self.caches.values()}
@@ -175,7 +176,7 @@ class AppendingShader(SlabShader):
         """Statements that see `batch`. They must be asked for before a hook reads the slabs."""
         fresh, lines = self._parts.reading(lambda cache: cache.everywhere(cache.new)), []
         for k, cache in self._parts.caches.items():
-            operand, slab = attention.operands(fresh)[k], self.buffer(self._parts.rows[cache], True)
+            operand, slab = softmax.operands(fresh)[k], self.buffer(self._parts.rows[cache], True)
             Hooks(self, fresh).load(f"new_row{k}", operand, Edges(1, 4))
             col = "t" if k == 1 else f"t - {map.THREADS // 2}u"  # so that the key and the value load at the same time
             write = slab.write(col, f"new_row{k}(batch, 0u, {col})", 4)

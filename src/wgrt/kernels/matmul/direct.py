@@ -10,8 +10,8 @@ from wgrt.ir import symbolic as sym
 from wgrt.ir.graph import PackedMatMul
 from wgrt.ir.kernel import Kernel
 from wgrt.kernels.hooks import Edges, Hooks, Matrices, render
-from wgrt.kernels.matmul import ACCUMULATE
-from wgrt.kernels.product import operands
+from wgrt.kernels.matmul.core import ACCUMULATE
+from wgrt.kernels.matmul.walk import operands
 from wgrt.wgsl import types
 from wgrt.wgsl.shader import Launch, Shader, Target
 

@@ -8,7 +8,7 @@ from wgrt.ir import dtypes
 from wgrt.ir.graph import PackedMatMul
 from wgrt.ir.kernel import Kernel
 from wgrt.kernels.hooks import Edges, Hooks, Matrices, Staged, render, store_all
-from wgrt.kernels.product import Walk, operands, workgroups
+from wgrt.kernels.matmul.walk import Walk, operands, workgroups
 from wgrt.wgsl import types
 from wgrt.wgsl.capabilities import Capabilities
 from wgrt.wgsl.shader import Launch, Shader, Target

@@ -13,10 +13,10 @@ from dataclasses import dataclass
 
 from wgrt.ir import symbolic as sym
 from wgrt.ir.kernel import Kernel
-from wgrt.kernels import matmul_units
 from wgrt.kernels.hooks import Edges, Hooks, render, store_all
-from wgrt.kernels.matmul_units import RESULTS, Layout
-from wgrt.kernels.product import operands
+from wgrt.kernels.matmul import on_units
+from wgrt.kernels.matmul.on_units import RESULTS, Layout
+from wgrt.kernels.matmul.walk import operands
 from wgrt.wgsl.shader import Launch, Shader, Target
 
 CHUNK = 1024  # terms. Matrix units round their sums toward zero, so a longer sum is put together outside them.
@@ -166,7 +166,7 @@ fn joined(high: vec4f, low: vec4f, again: bool, row: u32, col: u32) -> vec4f {
 
 
 @dataclass(frozen=True)
-class Tile(matmul_units.Tile):
+class Tile(on_units.Tile):
     """A stage holds the high halves of both operands, then the low ones. `c` sums high times high, and `d` the rest."""
 
     planes = "cd"

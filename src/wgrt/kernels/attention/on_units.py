@@ -16,9 +16,9 @@ from functools import partial
 from wgrt.ir import dtypes
 from wgrt.ir import symbolic as sym
 from wgrt.ir.kernel import Kernel
-from wgrt.kernels import attention
+from wgrt.kernels.attention import softmax
 from wgrt.kernels.hooks import Edges, Hooks, Staged, render
-from wgrt.kernels.matmul_units import aliases, fragment
+from wgrt.kernels.matmul.on_units import aliases, fragment
 from wgrt.wgsl.capabilities import Capabilities, MatrixUnits
 from wgrt.wgsl.shader import Launch, Shader, Target
 
@@ -252,7 +252,7 @@ class Layout:
 
     @staticmethod
     def of(kernel: Kernel, tile: Tile, units: MatrixUnits) -> Layout:
-        q, k, v, _ = attention.operands(kernel)
+        q, k, v, _ = softmax.operands(kernel)
         halves = any(x.node.dtype != dtypes.F16 for x in (q, k, v))
         return Layout(tile, units, halves, *(sym.estimate(sym.round_up(x.cols, units.edge)) for x in (q, v)))
 
@@ -291,13 +291,13 @@ def write(kernel: Kernel, target: Target, layout: Layout) -> list[Launch]:
     tile, units, halves, threads = layout.tile, layout.units, layout.halves, layout.threads
     edge, depth, width, pitch = units.edge, layout.depth, layout.width, layout.sums_pitch
     shader, kv_start, bands = Shader(target), tile.queries * pitch, -(-width // tile.keys)
-    hooks, (q, k, v, _) = Hooks(shader, kernel), attention.operands(kernel)
+    hooks, (q, k, v, _) = Hooks(shader, kernel), softmax.operands(kernel)
     load = hooks.load_eight if halves else hooks.load_packed
     load("load_q", q, Edges(tile.queries, 8 * layout.vectors(depth), summed="col"))
     load("load_k", k, Edges(tile.keys, 8 * layout.vectors(depth), summed="col"))
     load("load_v", v, Edges(tile.keys, 8 * layout.vectors(width)))
     hooks.store(v.batch_rank, Edges(tile.queries, bands * tile.keys))
-    attention.define_softmax(hooks, tile.queries, tile.keys)
+    softmax.define_softmax(hooks, tile.queries, tile.keys)
 
     def staged(hook: str, rows: int, head: int) -> Staged:
         cols, row_pitch = layout.vectors(head), layout.pitch(head)

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 from wgrt.ir.kernel import Kernel
 from wgrt.kernels.hooks import Edges, Hooks, Staged, render, store_all
-from wgrt.kernels.product import Walk, operands, workgroups
+from wgrt.kernels.matmul.walk import Walk, operands, workgroups
 from wgrt.wgsl.capabilities import Capabilities, MatrixUnits
 from wgrt.wgsl.shader import Launch, Shader, Target
 

@@ -1,18 +1,16 @@
-"""Fused attention: a workgroup takes a tile of queries through all the keys, with a running softmax.
+"""Attention for core WebGPU: a workgroup takes a tile of queries through all the keys, with a running softmax.
 
-The scores never reach memory. Whatever the model does to them (scale, mask, bias, cap) is the hook `score`. This is the
-template for core WebGPU, with both products in registers.
+Both products run in registers. Whatever the model does to the scores (scale, mask, bias, cap) is the hook `score`.
 """
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 
-from wgrt.ir import graph
 from wgrt.ir import symbolic as sym
 from wgrt.ir.kernel import Kernel
-from wgrt.kernels.hooks import Edges, Hooks, Matrices, Staged, render
-from wgrt.wgsl import types
+from wgrt.kernels.attention.softmax import define_softmax, operands
+from wgrt.kernels.hooks import Edges, Hooks, Staged, render
 from wgrt.wgsl.capabilities import Capabilities
 from wgrt.wgsl.shader import Launch, Shader, Target
 
@@ -126,26 +124,6 @@ workgroupBarrier();
 #endfor
 """
 
-SOFTMAX = """
-fn largest(v: vec4f) -> f32 { return max(max(v.x, v.y), max(v.z, v.w)); }
-
-fn scores(batch: u32, row: u32, key: u32, products: vec4f) -> vec4f {
-  var s: vec4f;
-  #for c in range(4)
-  s[{{ c }}] = score(batch, row, key + {{ c }}u, products[{{ c }}]);
-  #endfor
-  #if ragged
-  s = select(s, vec4f({{ minus_infinity }}), key + vec4u(0, 1, 2, 3) >= vec4u({{ length }}));
-  #endif
-  return s;
-}
-
-// A query may have no key to attend to.
-fn mean(sum: vec4f, total: f32) -> vec4f {
-  return select(sum / total, vec4f({{ undefined }}), is_nan(total) || total == 0.0);
-}
-"""
-
 
 @dataclass(frozen=True)
 class Tile:
@@ -193,42 +171,6 @@ class Layout:
     def fits(self, caps: Capabilities) -> bool:
         size = sum((4 if element == "f32" else 16) * count for element, count in self.memory.values())
         return size <= caps.workgroup_bytes and self.threads <= caps.workgroup_threads
-
-
-def operands(kernel: Kernel) -> tuple[Matrices, Matrices, Matrices, Matrices]:
-    """The queries, the keys, the values and the scores, with one row for each query or key."""
-    scores, product, values = kernel.anchors[0].args
-    queries, keys = product.args
-    rank, shape = len(keys.shape) - 2, (*keys.shape[:-2], keys.shape[-1], keys.shape[-2])
-    own = graph.axes(shape)
-    by_key = graph.View(shape, keys.dtype, (keys,), (*own[:-2], own[-1], own[-2]), (), None)
-    return (
-        Matrices(queries, rank),
-        Matrices(by_key, rank),
-        Matrices(values, len(values.shape) - 2),
-        Matrices(scores, rank),
-    )
-
-
-def undefined(kernel: Kernel) -> str:
-    """The result for a query that has no key to attend to."""
-    (attention,) = kernel.anchors
-    assert isinstance(attention, graph.Attention)
-    return types.literal(0 if attention.nan_to_zero else float("nan"), attention.dtype)
-
-
-def define_softmax(hooks: Hooks, queries: int, keys: int) -> None:
-    """Define the functions of `SOFTMAX`, for tiles of this many queries and keys."""
-    (attention,), scores = hooks.kernel.anchors, operands(hooks.kernel)[3]
-    hooks.elementwise("score", scores, Edges(queries, keys), given=attention.args[1])
-    text = render(
-        SOFTMAX,
-        length=hooks.shader.size(scores.cols),
-        ragged=scores.cols % keys != 0,
-        minus_infinity=types.literal(float("-inf"), attention.dtype),
-        undefined=undefined(hooks.kernel),
-    )
-    hooks.shader.functions.append(text)
 
 
 def write(kernel: Kernel, target: Target, layout: Layout) -> list[Launch]:

@@ -1,0 +1,1 @@
+"""Matrix products, and so convolutions. `choose` says which template takes which."""

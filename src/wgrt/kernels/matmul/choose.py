@@ -1,0 +1,40 @@
+"""Which template a matrix product uses, by its sizes and the device."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from wgrt.ir import build, graph
+from wgrt.ir import symbolic as sym
+from wgrt.ir.kernel import Kernel
+from wgrt.kernels import reduce, variants
+from wgrt.kernels.matmul import core, direct, halves, matvec, on_units, split, tiles, walk
+from wgrt.wgsl.shader import Launch, Target
+
+
+def launches(kernel: Kernel, target: Target) -> list[Launch]:
+    ladder = (split.condition(kernel.anchors[0]), _split), (variants.OTHERWISE, _product)
+    return variants.first_that_holds((when, partial(write, kernel, target)) for when, write in ladder)
+
+
+def _split(kernel: Kernel, target: Target) -> list[Launch]:
+    multiply, add = split.steps(kernel)
+    return _product(multiply, target) + reduce.launches(add, target)
+
+
+def _product(kernel: Kernel, target: Target) -> list[Launch]:
+    rows, packed = walk.operands(kernel)[0].rows, isinstance(kernel.anchors[0], graph.PackedMatMul)
+    pixels = len(sym.variables(rows)) > 2  # of images, which are not worth a shader for the case of being so few
+    few_rows = -1 if packed or pixels else build.FEW_ROWS - rows
+    ladder = [(when, partial(_tiled, kernel, target, tile)) for when, tile in tiles.for_matmul(kernel, target.caps)]
+    if target.caps.on_cpu:
+        ladder = [(variants.OTHERWISE, partial(direct.write, kernel, target))]
+    return variants.first_that_holds([(few_rows, partial(matvec.launches, kernel, target)), *ladder])
+
+
+def _tiled(kernel: Kernel, target: Target, tile: tiles.MatmulTile) -> list[Launch]:
+    if isinstance(tile, halves.Tile):
+        return halves.write(kernel, target, tile)
+    if isinstance(tile, on_units.Tile):
+        return on_units.write(kernel, target, tile)
+    return core.write(kernel, target, tile)
