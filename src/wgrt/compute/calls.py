@@ -11,11 +11,12 @@ from typing import Any
 
 from wgrt.compute.player import Player, uniform_bytes
 from wgrt.device import timing
-from wgrt.device.context import Context, DeviceTensor
+from wgrt.device.context import Context
 from wgrt.device.forks import LOCK
 from wgrt.device.pool import Buffer, Lease, padded
 from wgrt.device.recorder import Call
 from wgrt.device.stage import REMEMBERED_SHAPES, Sized
+from wgrt.device.tensor import DeviceTensor
 from wgrt.device.textures import FORMATS
 from wgrt.session.values import OrtValue
 

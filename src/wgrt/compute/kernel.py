@@ -18,7 +18,7 @@ from wgrt.compute.snippets import Snippet
 from wgrt.compute.tensors import device, device_of, on_device
 from wgrt.compute.trace import Symbol, Trace, Uniform, current_trace
 from wgrt.compute.writer import Argument, Definition
-from wgrt.device.context import DeviceTensor
+from wgrt.device.tensor import DeviceTensor
 from wgrt.errors import InvalidArgument
 from wgrt.frontend.fetch import operator_place
 from wgrt.frontend.value import Value, broadcast_shapes, constant

@@ -13,11 +13,12 @@ from wgrt.compute.snippets import blame
 from wgrt.compute.tensors import Tensor
 from wgrt.compute.textures import Texture
 from wgrt.device import timing
-from wgrt.device.context import Context, DeviceTensor
+from wgrt.device.context import Context
 from wgrt.device.pipelines import ShaderRefused
 from wgrt.device.pool import Lease
 from wgrt.device.recorder import Call
 from wgrt.device.stage import BoundStage, Sized
+from wgrt.device.tensor import DeviceTensor
 from wgrt.device.textures import FORMATS, DeviceTexture, can_write
 from wgrt.errors import InvalidArgument
 

@@ -16,9 +16,10 @@ from wgrt.compute.schedule import Compiled, schedule
 from wgrt.compute.sizes import as_dim, as_size, is_size
 from wgrt.compute.tensors import Tensor, device, device_of, on_device
 from wgrt.compute.trace import Symbol, Trace, current_trace, tracing
-from wgrt.device.context import Context, DeviceTensor
+from wgrt.device.context import Context
 from wgrt.device.forks import LOCK
 from wgrt.device.stage import Sized
+from wgrt.device.tensor import DeviceTensor
 from wgrt.device.textures import FORMATS
 from wgrt.errors import InvalidArgument
 from wgrt.frontend import fetch

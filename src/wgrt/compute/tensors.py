@@ -12,7 +12,8 @@ import numpy as np
 from wgrt.compute.elements import stored_type
 from wgrt.compute.sizes import dimensions
 from wgrt.compute.trace import current_trace
-from wgrt.device.context import Context, DeviceTensor, context
+from wgrt.device.context import Context, context
+from wgrt.device.tensor import DeviceTensor
 from wgrt.device.textures import FORMATS
 from wgrt.errors import InvalidArgument
 from wgrt.frontend.fetch import operator_place

@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from wgrt.device.context import Array, Context, DeviceTensor, to_host
+from wgrt.device.context import Context
 from wgrt.device.pool import Buffer, Lease
 from wgrt.device.stage import REMEMBERED_GROUPS, BoundStage, Sized
+from wgrt.device.tensor import Array, DeviceTensor, to_host
 from wgrt.device.timing import issue
 from wgrt.errors import InvalidArgument
 from wgrt.ir import dtypes

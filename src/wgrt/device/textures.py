@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from wgrt.device.context import Context, DeviceTensor
+from wgrt.device.context import Context
 from wgrt.device.pool import Buffer
+from wgrt.device.tensor import DeviceTensor
 from wgrt.errors import InvalidArgument
 
 _TEXELS = {"rgba8unorm": "4u1", "bgra8unorm": "4u1", "rgba16float": "4f2", "rgba32float": "4f4", "r32float": "f4"}

@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from wgrt.device.context import Array, to_host
+from wgrt.device.tensor import Array, to_host
 from wgrt.engine import loops
 from wgrt.engine.reports import fetched_numbers, loop_numbers
 from wgrt.frontend.model import Model

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from wgrt.device.context import Array, to_host
+from wgrt.device.tensor import Array, to_host
 from wgrt.errors import InvalidArgument
 from wgrt.ir import dtypes
 from wgrt.ir.program import Repeat

@@ -12,8 +12,8 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
-from wgrt.device.context import Array
 from wgrt.device.replay import Replay
+from wgrt.device.tensor import Array
 from wgrt.scopes import setting
 
 

@@ -11,9 +11,10 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from wgrt import errors
-from wgrt.device.context import Array, Context
+from wgrt.device.context import Context
 from wgrt.device.pool import Lease
 from wgrt.device.replay import Replay
+from wgrt.device.tensor import Array
 from wgrt.engine import tuning
 from wgrt.engine.host import Host
 from wgrt.engine.memory import Memory, remembering

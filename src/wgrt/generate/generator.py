@@ -12,7 +12,7 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from wgrt.device.context import Array, DeviceTensor
+from wgrt.device.tensor import Array, DeviceTensor
 from wgrt.engine.plans import Plans
 from wgrt.engine.supply import Supply
 from wgrt.errors import InvalidArgument

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from wgrt.device.context import Context, DeviceTensor
+from wgrt.device.context import Context
+from wgrt.device.tensor import DeviceTensor
 from wgrt.generate.decoder import Decoder
 from wgrt.ir import dtypes
 

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from wgrt.device.context import Array, Context, DeviceTensor
+from wgrt.device.context import Context
+from wgrt.device.tensor import Array, DeviceTensor
 from wgrt.errors import InvalidArgument
 from wgrt.frontend.tensors import type_name
 from wgrt.session.values import OrtValue, native

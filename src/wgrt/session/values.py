@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from wgrt.device.context import Array, Context, DeviceTensor, context, to_host
+from wgrt.device.context import Context, context
+from wgrt.device.tensor import Array, DeviceTensor, to_host
 from wgrt.errors import InvalidArgument
 from wgrt.frontend.tensors import dtype_of, type_code, type_name
 from wgrt.ir import dtypes

@@ -11,7 +11,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from onnx import helper
 
-from wgrt.device.context import Context, DeviceTensor
+from wgrt.device.context import Context
+from wgrt.device.tensor import DeviceTensor
 from wgrt.device.timing import collecting
 from wgrt.engine import tuning
 from wgrt.engine.plans import Plans
