@@ -17,7 +17,7 @@ def test_tensors_pass_through_a_session_without_a_copy(put, both_drivers, monkey
     download = transfers.download
     with monkeypatch.context() as patch:
         patch.setattr(transfers, "upload", lambda *_: pytest.fail("an upload"))
-        patch.setattr(transfers, "download", lambda sources: pytest.fail("a download") if sources else download([]))
+        patch.setattr(transfers, "download", lambda sources, *_: pytest.fail("a download") if sources else download([]))
         (y,) = compute.run(session, {"x": compute.sort(x)})
         total = compute.scan(y)
     assert (y.shape, y.shape(), y.dtype) == ((2, 3), [2, 3], np.float32)
