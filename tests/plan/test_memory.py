@@ -39,12 +39,11 @@ def test_an_encoder_stays_near_its_weights_and_live_activations(fresh_device):
     assert peak_bytes(encoder(layers, width), runs, fresh_device()) <= 1.25 * (weights + live)
 
 
-@pytest.mark.parametrize(("steps_in_a_dispatch", "activations"), [(1, 2), (join.MAX_STEPS, 3)])
-def test_the_activations_that_a_run_of_products_needs(steps_in_a_dispatch, activations, fresh_device, monkeypatch):
-    """A chain keeps its result apart from its input, and so from both buffers that its steps would take turns in."""
+@pytest.mark.parametrize("steps_in_a_dispatch", [1, join.MAX_STEPS])
+def test_a_run_of_products_needs_two_activations(steps_in_a_dispatch, fresh_device, monkeypatch):
     monkeypatch.setattr(join, "MAX_STEPS", steps_in_a_dispatch)
     weights = {f"w{k}": normal(64, 64, scale=0.1, seed=k) for k in range(8)}
     steps = "\n".join(f"t{k + 1} = MatMul(t{k}, w{k})" for k in range(8))
     x = np.ones((2000, 64), np.float32)
     peak = peak_bytes(model(f"(float[N, 64] t0) => (t8) {{ {steps} }}", **weights), [{"t0": x}], fresh_device())
-    assert peak <= 1.25 * (8 * weights["w0"].nbytes + activations * x.nbytes)
+    assert peak <= 1.25 * (8 * weights["w0"].nbytes + 2 * x.nbytes)

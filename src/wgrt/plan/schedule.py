@@ -175,7 +175,7 @@ def _needs(stage: Work, slots: dict[Node, int]) -> tuple[Need, ...]:
     needs = []
     for bundle, launches in stage:
         results = {_home(node): node for kernel in bundle for node in kernel.stores}
-        needs += [Need(slots[node], node.nbytes) for node, output in results.items() if node is output]
+        needs += [Need(slots[node], node.nbytes, bundle[0].when) for node, output in results.items() if node is output]
         for launch in launches:
             scratch = (
                 b.tensor for b in launch.bindings if b.writable and b.tensor not in results and b.tensor is not STATUS
