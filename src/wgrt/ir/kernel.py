@@ -39,6 +39,9 @@ class Kernel:
     def nodes(self) -> list[Node]:
         return [node for node in graph.walk([self.root], self.inputs.__contains__) if node not in self.inputs]
 
+    def checks_indices(self) -> bool:
+        return any(map(graph.is_check, self.nodes()))
+
     def structure(self) -> tuple[tuple[object, ...], list[Node]]:
         """A key that is equal for kernels that differ only in which tensors they use, and those tensors in order."""
         nodes = graph.walk([self.root], self.inputs.__contains__)
@@ -100,9 +103,6 @@ class Compound(Kernel):
     def bindings(self, pages: Callable[[Node], int]) -> int:
         tensors = self.inputs | {node.args[0] if isinstance(node, graph.Update) else node for node in self.stored}
         return sum(map(pages, tensors)) + self.checks_indices()
-
-    def checks_indices(self) -> bool:
-        return any(map(graph.is_check, self.nodes()))
 
 
 def readers_of(stages: Iterable[Iterable[Kernel]], roots: Iterable[Node]) -> Counter[Node]:

@@ -157,7 +157,7 @@ class Hooks:
         """Define `name(batch, row, col, value)`: the matrices at a position, from the value of `given` there."""
         body, position, _ = self._clamped(matrices, edges, lanes)
         takes, gives = types.name(given.dtype, lanes), types.name(matrices.node.dtype, lanes)
-        if any(map(graph.is_check, self.kernel.nodes())):
+        if self.kernel.checks_indices():
             # Past an edge the value may be stale, and must not be reported as a bad index.
             rows, cols = body.integer(matrices.rows), body.integer(matrices.cols // lanes)
             body.add(f"if (row >= {rows} || col >= {cols}) {{ return {gives}(); }}")

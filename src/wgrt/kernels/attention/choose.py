@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial
 
-from wgrt.ir import dtypes
 from wgrt.ir import symbolic as sym
 from wgrt.ir.kernel import Kernel
 from wgrt.ir.symbolic import Dim
@@ -50,7 +49,7 @@ def layout_of(kernel: Kernel, tile: Tile, caps: Capabilities) -> Layout | None:
 
 def ladder_of(kernel: Kernel, caps: Capabilities) -> list[tuple[Dim, Layout]]:
     _, product, values = kernel.anchors[0].args
-    narrow = all(node.dtype == dtypes.F16 for node in (*product.args, values))
+    narrow = softmax.is_float16(kernel)
     queries, keys, head = sym.product(product.shape[:-1]), product.shape[-1], sym.estimate(values.shape[-1])
     ladder: list[tuple[Dim, Sequence[Tile]]] = [
         (4095 - queries, FEW_ON_UNITS * narrow),

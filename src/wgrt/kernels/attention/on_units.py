@@ -13,7 +13,6 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import partial
 
-from wgrt.ir import dtypes
 from wgrt.ir import symbolic as sym
 from wgrt.ir.kernel import Kernel
 from wgrt.kernels.attention import softmax
@@ -252,8 +251,7 @@ class Layout:
 
     @staticmethod
     def of(kernel: Kernel, tile: Tile, units: MatrixUnits) -> Layout:
-        q, k, v, _ = softmax.operands(kernel)
-        halves = any(x.node.dtype != dtypes.F16 for x in (q, k, v))
+        (q, _, v, _), halves = softmax.operands(kernel), not softmax.is_float16(kernel)
         return Layout(tile, units, halves, *(sym.estimate(sym.round_up(x.cols, units.edge)) for x in (q, v)))
 
     @property

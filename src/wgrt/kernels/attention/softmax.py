@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from wgrt.ir import graph
+from wgrt.ir import dtypes, graph
 from wgrt.ir.kernel import Kernel
 from wgrt.kernels.hooks import Edges, Hooks, Matrices, render
 from wgrt.wgsl import types
@@ -41,6 +41,12 @@ def operands(kernel: Kernel) -> tuple[Matrices, Matrices, Matrices, Matrices]:
         Matrices(values, len(values.shape) - 2),
         Matrices(scores, rank),
     )
+
+
+def is_float16(kernel: Kernel) -> bool:
+    """Whether the queries, the keys and the values all are."""
+    _, product, values = kernel.anchors[0].args
+    return all(node.dtype == dtypes.F16 for node in (*product.args, values))
 
 
 def undefined(kernel: Kernel) -> str:
