@@ -36,7 +36,7 @@ def test_a_tile_at_ragged_lengths(tile, every_device, monkeypatch):
     force(tile, monkeypatch)
     runs = [draw(*lengths, 12, 8) for lengths in ragged(tile)]
     session = check(masked_attention("float", 12, 8), *runs, providers=every_device)
-    assert kernels_run(session, runs[0]) == [f"attention {tile.queries}x{tile.keys}"]
+    assert kernels_run(session, runs[0])[1:] == [f"attention {tile.queries}x{tile.keys}"]
 
 
 @pytest.mark.parametrize(("kind", "name"), [("float16", "units"), ("float", "halves")])
@@ -49,7 +49,7 @@ def test_a_tile_on_matrix_units(tile, depth, width, kind, name, device_named, mo
     lengths = [*ragged(tile), (1, 5, on_units.CHUNK + 70)]
     runs = [draw(*x, depth, width, np.float32 if kind == "float" else np.float16) for x in lengths]
     session = check(masked_attention(kind, depth, width), *runs, providers=device_named("dawn"))
-    assert kernels_run(session, runs[0]) == [f"attention {name} {tile.queries}x{tile.keys}"]
+    assert kernels_run(session, runs[0])[1:] == [f"attention {name} {tile.queries}x{tile.keys}"]
 
 
 def rising(feeds):
@@ -123,7 +123,7 @@ def test_a_row_that_sees_no_key(cleaned, both_drivers):
     feeds = draw(1, 5, 45, 12, 8)
     feeds["mask"][:, :, 1], feeds["mask"][:, :, 2] = -np.inf, np.finfo(np.float32).min
     session = check(masked_attention("float", 12, 8, after), feeds, providers=both_drivers)
-    assert templates_run(session, feeds) == ["attention"]
+    assert templates_run(session, feeds) == ["rows", "attention"]
 
 
 def test_scores_far_beyond_the_range_of_exp(both_drivers):
@@ -131,3 +131,22 @@ def test_scores_far_beyond_the_range_of_exp(both_drivers):
     feeds["mask"][:] = 1000 * np.arange(100) - 5e4
     (y,) = wgrt.InferenceSession(masked_attention("float", 12, 8), providers=both_drivers).run(None, feeds)
     assert_close(y, np.repeat(feeds["v"][:, :, -1:], 4, 2))
+
+
+def causal(feeds, fill, ahead):
+    """Each query sees as many keys as its number, and `ahead` more."""
+    queries, keys = feeds["mask"].shape[-2:]
+    feeds["mask"][:] = np.where(np.tri(queries, keys, ahead, bool), 0, fill)
+    return feeds
+
+
+@pytest.mark.parametrize("fill", [-np.inf, np.finfo(np.float32).min])
+@pytest.mark.parametrize("tile", [choose.FEW[0], choose.ON_UNITS[1]], ids=label)
+def test_a_tile_of_queries_stops_at_its_last_key(tile, fill, device_named, monkeypatch):
+    force(tile, monkeypatch)
+    # With -3, the first queries see no key: under a finite mask they attend to all, and not only to their tile's.
+    runs = [causal(draw(2, 70, 130, 16, 16), fill, ahead) for ahead in (-3, 0, 1, 31, 32, 33, 60)]
+    session = check(masked_attention("float", 16, 16), *runs, providers=device_named("dawn"))
+    (want,) = session.run(None, runs[1])
+    runs[1]["v"][:, :, 96:] = np.nan  # which a weight of zero would not keep out
+    np.testing.assert_array_equal(session.run(None, runs[1])[0], want)

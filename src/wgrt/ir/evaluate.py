@@ -245,7 +245,7 @@ def _(node: graph.Update, args: Sequence[np.ndarray], sizes: dict[Any, Any]) -> 
 
 @_meaning.register
 def _(node: graph.Attention, args: Sequence[np.ndarray], sizes: dict[Any, Any]) -> Any:
-    scores, _, values = args
+    scores, _, values, *_ = args
     weights = np.exp(_widen(scores) - scores.max(-1, keepdims=True))
     weights /= weights.sum(-1, keepdims=True)
     weights = np.where(np.isnan(weights), 0, weights) if node.nan_to_zero else weights

@@ -194,6 +194,7 @@ class Attention(Call):
     """`softmax(scores) @ values`, where the scores are elementwise in one MatMul that nothing else reads.
 
     The arguments are `(scores, product, values)`. The kernel computes the product and the scores a tile at a time.
+    A fourth argument may give, for each row of the scores, the last key that has any weight, or -1 if it cannot tell.
     """
 
     nan_to_zero: bool  # a row whose scores are all -inf has weights of 0 rather than NaN
@@ -288,6 +289,15 @@ def walk(roots: Iterable[Node], stop: Callable[[Node], bool] | None = None) -> l
         else:
             order.append(stack.pop()[0])
     return order[:-1]
+
+
+def between(first: Node, last: Node) -> set[Node]:
+    """`first`, and the nodes on its ways to `last`, which is one of them."""
+    found = {first}
+    for node in walk([last], stop=lambda node: node.depth <= first.depth):
+        if found.intersection(node.args):
+            found.add(node)
+    return found
 
 
 def users_of(roots: Sequence[Node]) -> dict[Node, list[Node | None]]:

@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from wgrt.ir import build, dtypes, fold, graph, views
 from wgrt.ir import symbolic as sym
 from wgrt.ir.graph import Node
+from wgrt.passes.masks import last_keys
 
 MAX_SCORE_OPERANDS = 3  # masks and biases, each of which takes a binding
 MAX_SCORE_STEPS = 24
@@ -25,8 +26,11 @@ def recognise_attention(roots: Sequence[Node], max_head: int) -> list[Node]:
             new[node] = build.rebuild(node, args)
         else:
             scores, product, nan_to_zero = found
-            operands = *_scale_last(new[scores], new[product]), args[1]
+            scores, product = _scale_last(new[scores], new[product])
             with graph.originating(graph.origin_of([_plain(node.args[0]), node])):
+                has_binding = len(_operands(scores, product)) < MAX_SCORE_OPERANDS
+                last = last_keys(scores, product) if has_binding else None
+                operands = scores, product, args[1], *([last] if last else [])
                 new[node] = graph.Attention(node.shape, node.dtype, operands, nan_to_zero)
         return new[node]
 
@@ -103,14 +107,16 @@ def _match(node: Node, users: Mapping[Node, list[Node | None]], max_head: int) -
     if not logits.shape[-1] == keys.shape[-1] == length or sym.product(keys.shape[:-2]) != batches:
         return None
     # Everything from the first product on must be read only on the way to the second.
-    inside: set[Node] = {product}
-    for n in graph.walk([node.args[0]], stop=lambda n: n.depth <= product.depth):
-        if inside.intersection(n.args):
-            inside.add(n)
+    inside = graph.between(product, node.args[0])
     if values in inside or any(user not in inside and user is not node for n in inside for user in users[n]):
         return None
-    chain = [n for n in region if n in inside and n is not product]
-    operands = {arg for n in chain for arg in n.args if arg not in inside and fold.uniform_value(arg) is None}
-    if len(operands) > MAX_SCORE_OPERANDS or not all(isinstance(n, graph.Map) for n in chain):
+    elementwise = all(isinstance(n, graph.Map) for n in graph.between(product, scores) - {product})
+    if not elementwise or len(_operands(scores, product)) > MAX_SCORE_OPERANDS:
         return None
     return scores, product, nan_to_zero
+
+
+def _operands(scores: Node, product: Node) -> set[Node]:
+    """The tensors that join the product on its way to the scores."""
+    chain = graph.between(product, scores)
+    return {arg for step in chain - {product} for arg in step.args if fold.uniform_value(arg) is None} - chain

@@ -40,7 +40,8 @@ def fuse(roots: Sequence[Node], bindings: int, pages: Callable[[Node], int]) -> 
     given = {node for node in order if node not in results and _is_given(node)}
     stored = {node for node in given if fold.uniform_value(node) is None} | results
     order = [node for node in order if node not in given]
-    scores = _score_chains(order)
+    # The nodes from the first product of an attention to its scores exist only inside its kernel.
+    scores = {n for x in order if isinstance(x, graph.Attention) for n in graph.between(x.args[1], x.args[0])}
     _Fuser(order, users, given, stored, scores).run()
     before = -1
     while before != len(stored):  # a node that is stored for one kernel can add a binding to an earlier one
@@ -53,18 +54,24 @@ def _is_given(node: Node) -> bool:
     return isinstance(node, graph.Input) or fold.is_weight(node)
 
 
-def _score_chains(order: Sequence[Node]) -> set[Node]:
-    """The nodes from the first product of an attention to its scores, which exist only inside its kernel."""
-    chains: set[Node] = set()
-    for node in order:
-        if isinstance(node, graph.Attention):
-            scores, product, _ = node.args
-            chain = {product}
-            for step in graph.walk([scores], stop=lambda n: n.depth <= product.depth):  # noqa: B023
-                if chain.intersection(step.args):
-                    chain.add(step)
-            chains |= chain
-    return chains
+def _outer_masks(scores: set[Node]) -> set[Node]:
+    """The masks that are made in a few steps from what varies by query or by key alone, such as a causal one.
+
+    To compute them for each head is faster than to load them, and takes no memory that grows with the square.
+    """
+    broadcasts = {arg for step in scores if isinstance(step, graph.Map) for arg in step.args if views.is_broadcast(arg)}
+    masks: set[Node] = set()
+    for mask in broadcasts:
+        whole = {len(mask.shape) - 2, len(mask.shape) - 1}
+
+        def is_part(node: Node, whole: set[int] = whole) -> bool:
+            return isinstance(node, graph.Index) or not whole <= views.used_axes(node)
+
+        steps = [node for node in graph.walk([mask], stop=is_part) if not is_part(node)]
+        maps = [node for node in steps if isinstance(node, graph.Map)]
+        if all(node in maps or views.is_broadcast(node) for node in steps) and sum(map(_work, maps)) <= CHEAP:
+            masks.update(maps)
+    return masks
 
 
 def _is_short(node: graph.Reduce) -> bool:
@@ -84,7 +91,7 @@ class _Fuser:
         stored: set[Node],
         scores: set[Node],
     ) -> None:
-        self.order, self.stored, self.scores = order, stored, scores
+        self.order, self.stored, self.scores, self.masks = order, stored, scores, _outer_masks(scores)
         self.claims: dict[Node, Hashable] = {}  # for each kernel with an anchor, the rows that further ones may share
         self.anchors: Counter[Node] = Counter()
         self.after: dict[Node, tuple[Node, frozenset[Node]]] = {}  # a Call, and the elementwise steps from it
@@ -156,7 +163,7 @@ class _Fuser:
                 sites[arg].update(self._through(node, number, site) for site in own)
 
     def _inlines(self, node: Node, sites: set[_Site]) -> bool:
-        if isinstance(node, graph.View | graph.Index | graph.Sizes) or node in self.scores:
+        if isinstance(node, graph.View | graph.Index | graph.Sizes) or node in self.scores or node in self.masks:
             return True
         places = {(site.root, site.path) for site in sites}
         root, path = next(iter(places))

@@ -48,7 +48,7 @@ def layout_of(kernel: Kernel, tile: Tile, caps: Capabilities) -> Layout | None:
 
 
 def ladder_of(kernel: Kernel, caps: Capabilities) -> list[tuple[Dim, Layout]]:
-    _, product, values = kernel.anchors[0].args
+    product, values = kernel.anchors[0].args[1:3]
     narrow = softmax.is_float16(kernel)
     queries, keys, head = sym.product(product.shape[:-1]), product.shape[-1], sym.estimate(values.shape[-1])
     ladder: list[tuple[Dim, Sequence[Tile]]] = [

@@ -33,7 +33,8 @@ var top{{ i }} = -0x1.fffffep+127f;
 var total{{ i }} = 0.0;
 {% for j in outs %}var o{{ i }}_{{ j }} = vec4f(); {% endfor +%}
 #endfor
-for (var key0 = 0u; key0 < {{ length }}; key0 += {{ tile.keys }}u) {
+let end = reach(batch, row0);
+for (var key0 = 0u; key0 < end; key0 += {{ tile.keys }}u) {
   {{ k.stash("kv") }}
   workgroupBarrier();
   {{ v.fetch("key0", "0u") }}
@@ -70,7 +71,7 @@ for (var key0 = 0u; key0 < {{ length }}; key0 += {{ tile.keys }}u) {
   #endfor
   workgroupBarrier();
   {{ v.stash("kv") }}
-  if (key0 + {{ tile.keys }}u < {{ length }}) {{ k.fetch("key0 + %du" % tile.keys, "0u") }}
+  if (key0 + {{ tile.keys }}u < end) {{ k.fetch("key0 + %du" % tile.keys, "0u") }}
   #for i in rows
   {
     var top = top{{ i }};
@@ -189,7 +190,6 @@ def write(kernel: Kernel, target: Target, layout: Layout) -> list[Launch]:
         tile=tile,
         across=tile.across,
         tiles=shader.size(tiles),
-        length=shader.size(v.rows),
         depth=depth,
         down=down,
         rows=range(tile.rows),

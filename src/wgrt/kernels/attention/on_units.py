@@ -67,6 +67,7 @@ let at_q = subgroup_id * {{ edge * q_pitch }}u;
 {{ v.declare() }}
 {{ q.fetch("row0", "0u") }}
 {{ k.fetch("0u", "0u") }}
+let end = reach(batch, row0);
 {{ normalise(q, "&query_scales") }}
 {{ q.stash("tile") }}
 if (t == 0u) { atomicStore(&moved, 0u); }
@@ -80,9 +81,11 @@ var reference = -0x1.fffffep+127f;
 var total = 0.0;
 var gain = 1.0;  // of the weights in the fragments
 
-for (var key0 = 0u; key0 < {{ length }}; key0 += {{ tile.keys }}u) {
+{# With its exit past a barrier, the driver does not unroll the loop, which would take it a second. #}
+for (var key0 = 0u; ; key0 += {{ tile.keys }}u) {
   {{ normalise(k, "&key_scales") }}
   workgroupBarrier();
+  if (key0 >= end) { break; }
   {{ k.stash("tile", "%du" % kv_start) }}
   {# A branch keeps the compiler from delaying the loads. That gains a tenth in float16, and loses as much in halves. #}
   {{ "" if halves else "if (sizes.zero == 0u)" }} {{ v.fetch("key0", "0u") }}
@@ -110,7 +113,7 @@ for (var key0 = 0u; key0 < {{ length }}; key0 += {{ tile.keys }}u) {
   {{ normalise(v, "&value_scales") }}
   workgroupBarrier();
   {{ v.stash("tile", "%du" % kv_start) }}
-  if (key0 + {{ tile.keys }}u < {{ length }}) {{ k.fetch("key0 + %du" % tile.keys, "0u") }}
+  if (key0 + {{ tile.keys }}u < end) {{ k.fetch("key0 + %du" % tile.keys, "0u") }}
 
   // Softmax
   var tops = vec4f(reference);
@@ -178,7 +181,6 @@ for (var key0 = 0u; key0 < {{ length }}; key0 += {{ tile.keys }}u) {
   #endfor
 }
 {{ over_row("{} + {}", "total") }}
-workgroupBarrier();
 factors[query] = vec2f(1.0 / gain, total);
 #call(e) drain()
 let col = band * {{ tile.keys // 4 }}u + c;
@@ -328,7 +330,6 @@ def write(kernel: Kernel, target: Target, layout: Layout) -> list[Launch]:
         across=across,
         bits=lambda count: [1 << bit for bit in range(count.bit_length() - 1)],
         tiles=shader.size(tiles),
-        length=shader.size(v.rows),
         chunk=CHUNK,
         pitch=pitch,
         q_pitch=layout.pitch(depth),

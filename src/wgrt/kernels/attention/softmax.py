@@ -21,6 +21,17 @@ fn scores(batch: u32, row: u32, key: u32, products: vec4f) -> vec4f {
   return s;
 }
 
+// How many keys a tile of queries must go through. A last key of -1 wraps around, and so asks for all.
+fn reach(batch: u32, row0: u32) -> u32 {
+  #if masked
+  var last = 0u;
+  for (var row = 0u; row < {{ queries }}u; row++) { last = max(last, u32(last_key(batch, row0 + row, 0u))); }
+  return min(last, {{ length }} - 1u) + 1u;
+  #else
+  return {{ length }};
+  #endif
+}
+
 // A query may have no key to attend to.
 fn mean(sum: vec4f, total: f32) -> vec4f {
   return select(sum / total, vec4f({{ undefined }}), is_nan(total) || total == 0.0);
@@ -30,7 +41,7 @@ fn mean(sum: vec4f, total: f32) -> vec4f {
 
 def operands(kernel: Kernel) -> tuple[Matrices, Matrices, Matrices, Matrices]:
     """The queries, the keys, the values and the scores, with one row for each query or key."""
-    scores, product, values = kernel.anchors[0].args
+    scores, product, values = kernel.anchors[0].args[:3]
     queries, keys = product.args
     rank, shape = len(keys.shape) - 2, (*keys.shape[:-2], keys.shape[-1], keys.shape[-2])
     own = graph.axes(shape)
@@ -45,7 +56,7 @@ def operands(kernel: Kernel) -> tuple[Matrices, Matrices, Matrices, Matrices]:
 
 def is_float16(kernel: Kernel) -> bool:
     """Whether the queries, the keys and the values all are."""
-    _, product, values = kernel.anchors[0].args
+    product, values = kernel.anchors[0].args[1:3]
     return all(node.dtype == dtypes.F16 for node in (*product.args, values))
 
 
@@ -60,8 +71,12 @@ def define_softmax(hooks: Hooks, queries: int, keys: int) -> None:
     """Define the functions of `SOFTMAX`, for tiles of this many queries and keys."""
     (attention,), scores = hooks.kernel.anchors, operands(hooks.kernel)[3]
     hooks.elementwise("score", scores, Edges(queries, keys), given=attention.args[1])
+    for last_keys in attention.args[3:]:
+        hooks.load("last_key", Matrices(last_keys, scores.batch_rank), Edges(queries, 1), lanes=1)
     text = render(
         SOFTMAX,
+        queries=queries,
+        masked=len(attention.args) > 3,
         length=hooks.shader.size(scores.cols),
         ragged=scores.cols % keys != 0,
         minus_infinity=types.literal(float("-inf"), attention.dtype),
