@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
+from wgrt.device import forks
 from wgrt.device.drivers import Driver
 from wgrt.device.pool import Buffer
 
@@ -17,6 +18,15 @@ FIRST_PIECE = 12
 LARGEST_PIECE = 32
 
 
+def _pieces(calls: Sequence[Call]) -> Iterator[Sequence[Call]]:
+    start, piece = 0, FIRST_PIECE
+    while len(calls) - start > 1.5 * piece:
+        yield calls[start : start + piece]
+        start, piece = start + piece, min(2 * piece, LARGEST_PIECE)
+    if calls:
+        yield calls[start:]
+
+
 class Recorder:
     """Holds a run's commands until they are submitted. Errors in them are raised by `flush`."""
 
@@ -24,7 +34,8 @@ class Recorder:
         self._lib, self._checked, self._ffi = driver.lib, driver.checked, driver.ffi
         self._device, self._queue = device._internal, device.queue._internal
         self._encoder: Any = None
-        self._commands = driver.ffi.new("WGPUCommandBuffer[1]")
+        self._finished: list[Any] = []  # command buffers, which come before what the encoder holds
+        self._release = forks.unless_forked(driver.lib.wgpuCommandBufferRelease)
 
     def _open(self) -> Any:
         if self._encoder is None:
@@ -39,14 +50,23 @@ class Recorder:
         words = nbytes + -nbytes % 4
         self._lib.wgpuCommandEncoderCopyBufferToBuffer(self._open(), source.handle, start, target.handle, at, words)
 
-    def dispatch(self, calls: Sequence[Call]) -> None:
-        start, piece = 0, FIRST_PIECE
-        while len(calls) - start > 1.5 * piece:
-            self.compute_pass(calls[start : start + piece])
-            self.flush()
-            start, piece = start + piece, min(2 * piece, LARGEST_PIECE)
-        if calls:
-            self.compute_pass(calls[start:])
+    def dispatch(self, calls: Sequence[Call], encoded: Sequence[Any] = ()) -> None:
+        """`encoded` may be what `encode` made of the same calls. It can be used once."""
+        for number, piece in enumerate(_pieces(calls)):
+            if number:
+                self.flush()
+            if encoded:
+                self._finished += [*self._finish(), encoded[number]]
+            else:
+                self.compute_pass(piece)
+
+    def encode(self, calls: Sequence[Call]) -> list[Any]:
+        """Do now what `dispatch` can be spared later. Nothing else may be recorded and not yet submitted."""
+        encoded = []
+        for piece in _pieces(calls):
+            self.compute_pass(piece)
+            encoded += self._finish()
+        return encoded
 
     def compute_pass(self, calls: Sequence[Call], descriptor: Any = None) -> None:
         handle = self._lib.wgpuCommandEncoderBeginComputePass(self._open(), descriptor or self._ffi.NULL)
@@ -82,17 +102,26 @@ class Recorder:
     def resolve(self, queries: Any, count: int, target: Buffer) -> None:
         self._lib.wgpuCommandEncoderResolveQuerySet(self._open(), queries._internal, 0, count, target.handle, 0)
 
+    def _finish(self) -> list[Any]:
+        """The command buffer of the open encoder, if there is one."""
+        if self._encoder is None:
+            return []
+        try:
+            return [self._ffi.gc(self._checked.wgpuCommandEncoderFinish(self._encoder, self._ffi.NULL), self._release)]
+        finally:
+            self._close()
+
     def flush(self) -> None:
-        try:
-            self._commands[0] = self._checked.wgpuCommandEncoderFinish(self._open(), self._ffi.NULL)
-        finally:
-            self.discard()
-        try:
-            self._checked.wgpuQueueSubmit(self._queue, 1, self._commands)
-        finally:
-            self._lib.wgpuCommandBufferRelease(self._commands[0])
+        if not self._finished:  # a submit of nothing need not start the queue's writes
+            self._open()
+        commands, self._finished = self._finished + self._finish(), []
+        self._checked.wgpuQueueSubmit(self._queue, len(commands), commands)
 
     def discard(self) -> None:
+        self._finished = []
+        self._close()
+
+    def _close(self) -> None:
         encoder, self._encoder = self._encoder, None
         if encoder is not None:
             self._lib.wgpuCommandEncoderRelease(encoder)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -132,7 +133,7 @@ class Replay:
                 given |= arriving
                 issue(stage, sized, stage.calls(sized, self._buffers))
                 if (step := stage.stage.host) is None:
-                    return self._collect(sized, given)
+                    return self._collect(stage, sized, given)
                 arguments = self._arguments(step, sized, given)
             results, numbers = perform(step, arguments, sizes)
             reported.update((number_name(step.name, k), number) for k, number in enumerate(numbers))
@@ -170,8 +171,9 @@ class Replay:
         for slot, _ in needs:
             buffers[slot] = leases[homes[slot]].buffer
 
-    def _restock(self, sized: Sized) -> None:
-        """While the GPU works, replace the small buffers that go to the caller, so that the next run starts sooner."""
+    def _get_ahead(self, stage: BoundStage, sized: Sized) -> None:
+        """While the GPU works, encode the next run and replace the small buffers that go to the caller."""
+        stage.encode_ahead()
         for slot, nbytes in sized.needs:
             if slot in self._wish.leaving and slot not in self._leases and nbytes <= RESTOCKED_BYTES:
                 self._lease_anew(slot, nbytes)
@@ -217,7 +219,7 @@ class Replay:
         found = iter(values)
         return [given[t.slot].reshape(shape) if t.slot in given else next(found) for t, shape in shaped]
 
-    def _collect(self, sized: Sized, given: Mapping[int, Array]) -> dict[int, Nested[Array]] | None:
+    def _collect(self, stage: BoundStage, sized: Sized, given: Mapping[int, Array]) -> dict[int, Nested[Array]] | None:
         outputs, wish, context, shapes = self.plan.outputs, self._wish, self.context, sized.shapes
         if outputs is None or not wish.wanted:
             context.recorder.flush()
@@ -234,6 +236,7 @@ class Replay:
                 self._leases.pop(tensor.slot, None)
             else:
                 to_read.append((tensor, shapes[place]))
-        values.update(zip((tensor for tensor, _ in to_read), self._download(to_read, lambda: self._restock(sized))))
+        meanwhile = partial(self._get_ahead, stage, sized)
+        values.update(zip((tensor for tensor, _ in to_read), self._download(to_read, meanwhile)))
         self._status_may_be_set = False
         return {number: map_nested(values.__getitem__, outputs[number]) for number in wish.wanted}

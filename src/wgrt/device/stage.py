@@ -23,6 +23,7 @@ Range = tuple[Buffer, int, int]  # its offset and its size
 
 REMEMBERED_SHAPES = 256
 REMEMBERED_GROUPS = 4  # for each dispatch; a cache that stays on the device takes turns among a few buffers
+MANY_CALLS = 8  # which repay a command buffer of their own
 
 
 @dataclass
@@ -85,6 +86,9 @@ class BoundStage:
         self._bind = context.binder()
         self._uniform = context.uniforms.acquire(4 * len(stage.sizes))
         self._written = b""
+        self._last_calls: list[Call] = []
+        self._repeats = False  # whether the last two runs made the same calls
+        self._encoded: list[Any] = []
 
     def sized(self, sizes: Mapping[str, int]) -> Sized | None:
         """None if a guard fails."""
@@ -151,7 +155,20 @@ class BoundStage:
                 if groups[k] is None:
                     groups[k] = self._group(k, buffers)
             work.calls, work.groups = [(pipelines[k]._internal, groups[k], x, y) for k, x, y in work.active], groups
+        self._repeats, self._last_calls = work.calls is self._last_calls, work.calls
+        if not self._repeats:
+            self._encoded = []
         return work.calls
+
+    def encode_ahead(self) -> None:
+        """Calls that came twice are likely to come again. This is for the time in which the host waits for the GPU."""
+        if self._repeats and len(self._last_calls) >= MANY_CALLS:
+            self._encoded = self.context.recorder.encode(self._last_calls)
+
+    def dispatch(self, calls: Sequence[Call]) -> None:
+        """Record the calls that `calls` gave last."""
+        encoded, self._encoded = self._encoded, []
+        self.context.recorder.dispatch(calls, encoded)
 
     def _group(self, number: int, buffers: Sequence[Buffer]) -> Any:
         key, uniform = tuple([buffers[slot] for slot in self._slots[number]]), self._uniform.buffer

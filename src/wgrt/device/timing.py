@@ -51,7 +51,7 @@ def issue(stage: BoundStage, sized: Sized, calls: Sequence[Call]) -> None:
     """`calls` are those of `sized.active`, once or several times over."""
     collectors = _collectors.get()
     if not collectors:
-        stage.context.recorder.dispatch(calls)
+        stage.dispatch(calls)
         return
     dispatches = [stage.stage.dispatches[number] for number, _, _ in sized.active]
     for first in range(0, len(calls), _CALLS_PER_SET):
