@@ -20,8 +20,9 @@ from onnx import helper, numpy_helper
 import wgrt
 from wgrt.device.timing import collecting
 from wgrt.tools import peer
-from wgrt.tools.bench import repeat
+from wgrt.tools.bench import repeat, timed
 
+TOO_LONG = 5  # seconds of a run, which is then not repeated
 rng = np.random.default_rng(0)
 
 
@@ -193,13 +194,13 @@ def opened(name, engine):
         if engine != "wgrt":  # it returns before the work is done
             ort.copy_tensors([fence], [word])
 
-    run()
-    return run, binding, data, feeds, inputs
+    first, _ = timed(run)
+    return run, first, binding, data, feeds, inputs
 
 
 def run_seconds(name, engine):
-    run, *_ = opened(name, engine)
-    return statistics.median(repeat(run, 0.1))
+    run, first, *_ = opened(name, engine)
+    return first if first > TOO_LONG else statistics.median(repeat(run, 0.1))
 
 
 def kernel_seconds(name):
@@ -234,7 +235,7 @@ def report(name, rival):
     """The rival has a process of its own, since it brings its own copy of a driver."""
     ready = rival.submit(get_ready, name)
     per_byte = seconds_per_byte()
-    _, binding, data, feeds, _ = opened(name, "wgrt")
+    _, _, binding, data, feeds, _ = opened(name, "wgrt")
     got = binding.copy_outputs_to_cpu()
     right = all(map(agree, got, peer.open_session(data).run(None, feeds)))
     ceiling = sum(array.nbytes for array in (*feeds.values(), *got)) * per_byte
