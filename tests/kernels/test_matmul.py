@@ -7,7 +7,7 @@ from tile_tables import label, tiles_of
 
 import wgrt
 from wgrt.ir import build
-from wgrt.kernels.matmul import core, halves, on_units, tiles
+from wgrt.kernels.matmul import core, halves, on_units, split, tiles
 
 pytestmark = pytest.mark.usefixtures("checked_accesses")
 
@@ -187,3 +187,13 @@ def test_few_results_of_a_very_long_sum_are_split(rows, columns, both_drivers):
     runs = [{"a": normal(2, rows, k) + 1, "b": normal(2, k, columns) + 1} for k in (8191, 8192, 20001)]
     session = check(data, *runs, providers=both_drivers)
     assert [len(kernels_run(session, feeds)) for feeds in runs] == [1, 2, 2]
+
+
+@pytest.mark.parametrize("depth", [split.DEEP, 1536])
+def test_a_long_sum_is_split_to_fill_the_cores(depth, device_named, monkeypatch):
+    """The number of parts follows the sizes of each run."""
+    force(halves.Tile(32, 32, 32, 2, 2), device_named("dawn"), monkeypatch)
+    monkeypatch.setattr(split, "SOME_RESULTS", 1000)
+    session = wgrt.InferenceSession(model(AFFINE.format("float", depth, 40)), providers=device_named("dawn"))
+    shapes = [(1, 24), (1, 25), (3, 100), (1, 500), (1, 33 * 32), (1, 33 * 32 + 1)]
+    assert [len(sweep(session, [(*shape, depth, 40)], np.float32)) for shape in shapes] == [1, 2, 2, 2, 2, 1]

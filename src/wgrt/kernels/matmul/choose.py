@@ -2,24 +2,31 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 
 from wgrt.ir import build, graph
 from wgrt.ir import symbolic as sym
 from wgrt.ir.kernel import Kernel
+from wgrt.ir.symbolic import Dim
 from wgrt.kernels import reduce, variants
 from wgrt.kernels.matmul import core, direct, halves, matvec, on_units, split, tiles, walk
 from wgrt.wgsl.shader import Launch, Target
 
 
 def launches(kernel: Kernel, target: Target) -> list[Launch]:
-    ladder = (split.condition(kernel.anchors[0]), _split), (variants.OTHERWISE, _product)
-    return variants.first_that_holds((when, partial(write, kernel, target)) for when, write in ladder)
+    few, parts = split.for_few_results(kernel.anchors[0])
+    ladder = [(few, partial(_split, kernel, target, parts, _product))]
+    _, largest = tiles.for_matmul(kernel, target.caps)[0]
+    if isinstance(largest, halves.Tile):
+        idle, parts = split.for_idle_cores(kernel, largest)
+        ladder += [(idle, partial(_split, kernel, target, parts, partial(_tiled, tile=largest)))]
+    return variants.first_that_holds([*ladder, (variants.OTHERWISE, partial(_product, kernel, target))])
 
 
-def _split(kernel: Kernel, target: Target) -> list[Launch]:
-    multiply, add = split.steps(kernel)
-    return _product(multiply, target) + reduce.launches(add, target)
+def _split(kernel: Kernel, target: Target, parts: Dim, write: Callable[[Kernel, Target], list[Launch]]) -> list[Launch]:
+    multiply, add = split.steps(kernel, parts)
+    return write(multiply, target) + reduce.launches(add, target)
 
 
 def _product(kernel: Kernel, target: Target) -> list[Launch]:

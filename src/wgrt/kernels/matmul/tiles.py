@@ -52,7 +52,8 @@ def _from(least: int) -> range:
 # Small products wait on memory at every step along k, so their tiles take long steps, cut into slices.
 FLOAT = [
     Rung(core.Tile(128, 128, 16, 8, 8), 512, _from(128), _from(128)),
-    Rung(core.Tile(128, 32, 16, 8, 4), 190, columns=range(33)),
+    Rung(core.Tile(128, 16, 16, 4, 4), 190, columns=range(17)),
+    Rung(core.Tile(128, 32, 16, 8, 4), 190, columns=range(17, 33)),
     Rung(core.Tile(128, 64, 8, 8, 8), 380, columns=_from(33)),
     Rung(core.Tile(64, 64, 32, 8, 8, slices=2), 300, _from(256), _from(33)),
     Rung(core.Tile(64, 64, 16, 8, 4), 200, range(256), _from(33)),
