@@ -34,11 +34,13 @@ def _copiers() -> Workers:
 
 def copy_bytes(target: np.ndarray, source: np.ndarray) -> None:
     """One core moves far less than the bus does, so large copies use several."""
-    step = -(-source.size // max(1, min(source.size // _BYTES_PER_THREAD, (os.cpu_count() or 2) // 2, 6))) or 1
-    parts = [slice(start, start + step) for start in range(0, source.size, step)]
-    others = [_copiers().submit(np.copyto, target[part], source[part]) for part in parts[1:]]
+    shared = source.size - _BYTES_PER_THREAD  # this thread copies so much while the others wake
+    threads = max(1, min(shared // _BYTES_PER_THREAD, (os.cpu_count() or 2) // 2, 6))
+    step = shared // threads
+    parts = [slice(k * step, (k + 1) * step) for k in range(threads - 1)]
+    others = [_copiers().submit(np.copyto, target[part], source[part]) for part in parts]
     try:
-        target[:step] = source[:step]
+        target[len(parts) * step :] = source[len(parts) * step :]
     finally:
         for other in others:
             other.result()
