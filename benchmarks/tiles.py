@@ -1,6 +1,6 @@
 """Time candidate tiles over a spread of shapes. The rules that choose among them come from its output.
 
-    python benchmarks/tiles.py [f32] [f16] [attention-f32] [attention-f16]
+    python benchmarks/tiles.py [f32] [f16] [i8] [attention-f32] [attention-f16]
 
 Prints microseconds of GPU time, a row for each tile and a column for each shape. `rule` is what wgrt chooses.
 Every tile's results are compared with the rule's.
@@ -19,7 +19,7 @@ from onnx import helper, numpy_helper
 import wgrt
 from wgrt.device.timing import collecting
 from wgrt.kernels.attention import choose as attention
-from wgrt.kernels.matmul import core, halves, on_units, tiles
+from wgrt.kernels.matmul import core, halves, integers, on_units, tiles
 
 PRODUCTS = [  # rows, depth, columns
     *[(16, 384, 1152), (16, 1536, 384), (128, 768, 2304), (128, 768, 768), (128, 3072, 768), (512, 384, 384)],
@@ -35,7 +35,7 @@ HEADS += [(32, 1024, 128)]  # heads in all, length, head size
 
 os.environ["WGRT_CACHE"] = "off"  # a cached plan would hold the rule's tile
 WARM_UP = 0.4  # seconds; the GPU lowers its clocks while shaders compile
-F, H, U, A = core.Tile, halves.Tile, on_units.Tile, attention.core.Tile
+F, H, U, Q, A = core.Tile, halves.Tile, on_units.Tile, integers.Tile, attention.core.Tile
 M = attention.on_units.Tile
 ON_UNITS = [M(64, 64), M(64, 32), M(32, 32), M(32, 64), M(128, 32), M(128, 64), M(16, 64)]
 CANDIDATES = {
@@ -48,7 +48,7 @@ CANDIDATES = {
             F(128, 64, 16, 8, 8),
         ],
         *[F(64, 128, 16, 8, 8), F(64, 64, 16, 8, 8), F(64, 64, 16, 8, 4), F(64, 64, 32, 8, 8, 2), F(64, 64, 16, 4, 4)],
-        *[F(128, 32, 16, 4, 4), F(128, 32, 16, 8, 4), F(64, 32, 32, 8, 4, 2), F(32, 64, 32, 8, 4, 4)],
+        *[F(128, 16, 16, 4, 4), F(128, 32, 16, 8, 4), F(64, 32, 32, 8, 4, 2), F(32, 64, 32, 8, 4, 4)],
         *[F(32, 32, 32, 4, 4, 4), F(32, 32, 64, 4, 4, 4), F(32, 32, 64, 8, 4, 8), F(16, 32, 128, 4, 4, 8)],
         *[F(16, 16, 128, 4, 4, 16), H(128, 128, 32, 2, 4), H(128, 128, 32, 2, 8), H(128, 64, 32, 4, 2)],
         *[H(64, 128, 32, 2, 4), H(64, 64, 64, 2, 4)],
@@ -57,6 +57,10 @@ CANDIDATES = {
         *[U(128, 128, 32, 2, 2), U(128, 128, 32, 2, 4), U(128, 128, 64, 2, 4), U(128, 256, 32, 2, 4)],
         *[U(256, 128, 32, 4, 2), U(128, 64, 64, 2, 2), U(64, 64, 32, 2, 2), U(64, 64, 128, 2, 2, 2)],
         *[U(64, 32, 128, 2, 1, 4), U(32, 64, 128, 1, 2, 4), U(32, 32, 128, 1, 1, 4), U(32, 32, 256, 1, 1, 8)],
+    ],
+    "i8": [
+        *[F(128, 64, 8, 8, 8), F(64, 64, 16, 8, 4), F(32, 32, 32, 4, 4, 4), Q(128, 256, 32, 2, 4)],
+        *[Q(128, 128, 64, 2, 4), Q(128, 128, 32, 2, 4), Q(128, 64, 64, 4, 2), Q(64, 64, 128, 2, 2, 2)],
     ],
     "attention-f32": [
         *[A(64, 32, 8, 4), A(64, 32, 8, 8), A(32, 32, 8, 4), A(32, 32, 8, 2), A(32, 64, 8, 4), A(32, 64, 16, 4)],
@@ -69,12 +73,13 @@ CANDIDATES = {
 
 def build(family):
     """One model that holds every shape of a family, its inputs, and the name of each shape."""
-    dtype, rng = np.float16 if family.endswith("16") else np.float32, np.random.default_rng(0)
+    dtype, rng = {"16": np.float16, "32": np.float32, "i8": np.int8}[family[-2:]], np.random.default_rng(0)
+    suffix = "Integer" * (family == "i8")
     nodes, feeds, weights, labels = [], {}, {}, []
 
     def draw(table, shape, scale=1.0):
         name = f"t{len(feeds) + len(weights)}"
-        table[name] = (rng.standard_normal(shape, np.float32) * scale).astype(dtype)
+        table[name] = (rng.standard_normal(shape, np.float32) * (20 if suffix else scale)).astype(dtype)
         return name
 
     def add(op, inputs, shape=None, **attributes):
@@ -87,14 +92,14 @@ def build(family):
         scores = add("MatMul", [draw(feeds, shape, 0.2), keys])
         add("MatMul", [add("Softmax", [scores]), draw(feeds, shape)], shape)
     for m, k, n in [] if labels else PRODUCTS:
-        add("MatMul", [draw(feeds, (m, k)), draw(weights, (k, n), 0.05)], (m, k, n))
+        add("MatMul" + suffix, [draw(feeds, (m, k)), draw(weights, (k, n), 0.05)], (m, k, n))
     for shape in [] if family.startswith("attention") else CONVOLUTIONS:
         batch, channels, edge, filters, kernel, stride = shape
         operands = [
             draw(feeds, (batch, channels, edge, edge)),
             draw(weights, (filters, channels, kernel, kernel), 0.05),
         ]
-        add("Conv", operands, shape, pads=[kernel // 2] * 4, strides=[stride] * 2)
+        add("Conv" + suffix, operands, shape, pads=[kernel // 2] * 4, strides=[stride] * 2)
     kind = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
     graph = helper.make_graph(
         nodes,

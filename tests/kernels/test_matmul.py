@@ -7,7 +7,7 @@ from tile_tables import label, tiles_of
 
 import wgrt
 from wgrt.ir import build
-from wgrt.kernels.matmul import core, halves, on_units, split, tiles
+from wgrt.kernels.matmul import core, halves, integers, on_units, split, tiles
 
 pytestmark = pytest.mark.usefixtures("checked_accesses")
 
@@ -124,6 +124,23 @@ def test_halves_carry_infinities_and_nan(on_halves):
     a[0, 3, 5], a[0, 9, 1], b[0, 2, 7], a[0, 20] = np.inf, -np.inf, np.nan, 0
     (y,) = on_halves[1].run(None, {"a": a, "b": b, "bias": np.zeros(37, np.float32)})
     np.testing.assert_allclose(y, a @ b, atol=2e-5, equal_nan=True)
+
+
+@pytest.mark.parametrize("tile", [integers.Tile(32, 32, 32, 2, 2), *tiles_of(tiles, integers.Tile)], ids=label)
+@pytest.mark.parametrize(("k", "n"), [("K", "N"), (1000, 136), (2100, 44)])
+def test_bytes_on_matrix_units_are_exact(tile, k, n, device_named, monkeypatch):
+    """Even where a sum is far past what float32 can count."""
+    if is_software(device_named("dawn")) and tile.m > 32:
+        pytest.skip("a software adapter takes minutes to compile a tile this large")
+    force(tile, device_named("dawn"), monkeypatch)
+    data = model(f"(int8[B, M, {k}] a, int8[B, {k}, {n}] b) => (y) {{ y = MatMulInteger(a, b) }}")
+    session, rng = wgrt.InferenceSession(data, providers=device_named("dawn")), np.random.default_rng(0)
+    for batch, m, depth, columns in [*ragged(tile), (1, 9, 5001, 7)] if k == "K" else [(2, tile.m + 1, k, n)]:
+        a, b = (rng.integers(-128, 128, shape, np.int8) for shape in [(batch, m, depth), (batch, depth, columns)])
+        a[:, 0], a[:, 1], b[..., 0], b[..., -1] = -128, 127, -128, 127
+        feeds = {"a": a, "b": b}
+        np.testing.assert_array_equal(session.run(None, feeds)[0], a.astype(np.int32) @ b, strict=True)
+    assert any("integers" in name for name in kernels_run(session, feeds))
 
 
 @pytest.mark.parametrize("channels", [3, 8])

@@ -10,7 +10,7 @@ from wgrt.ir import symbolic as sym
 from wgrt.ir.kernel import Kernel
 from wgrt.ir.symbolic import Dim
 from wgrt.kernels import reduce, variants
-from wgrt.kernels.matmul import core, direct, halves, matvec, on_units, split, tiles, walk
+from wgrt.kernels.matmul import core, direct, halves, integers, matvec, on_units, split, tiles, walk
 from wgrt.wgsl.shader import Launch, Target
 
 
@@ -42,6 +42,8 @@ def _product(kernel: Kernel, target: Target) -> list[Launch]:
 def _tiled(kernel: Kernel, target: Target, tile: tiles.MatmulTile) -> list[Launch]:
     if isinstance(tile, halves.Tile):
         return halves.write(kernel, target, tile)
+    if isinstance(tile, integers.Tile):
+        return integers.write(kernel, target, tile)
     if isinstance(tile, on_units.Tile):
         return on_units.write(kernel, target, tile)
     return core.write(kernel, target, tile)

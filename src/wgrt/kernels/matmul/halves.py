@@ -11,103 +11,78 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from wgrt.ir import symbolic as sym
 from wgrt.ir.kernel import Kernel
-from wgrt.kernels.hooks import Edges, Hooks, render, store_all
-from wgrt.kernels.matmul import on_units
-from wgrt.kernels.matmul.on_units import RESULTS, Layout
+from wgrt.kernels.hooks import Edges, Hooks
+from wgrt.kernels.matmul import chunks, on_units
+from wgrt.kernels.matmul.on_units import Layout
 from wgrt.kernels.matmul.walk import operands
 from wgrt.wgsl.shader import Launch, Shader, Target
 
 CHUNK = 1024  # terms. Matrix units round their sums toward zero, so a longer sum is put together outside them.
 
-TEMPLATE = (
-    """
-#if chunks
-var totals: array<array<vec4f, {{ share }}>, {{ rows|length }}>;
-for (var start = 0u; start < {{ walk.depth }}; start += {{ chunk }}u) {
-#else
-{
-  const start = 0u;
-#endif
-  let end = min(start + {{ chunk }}u, {{ walk.depth }});
+TEMPLATE = """
+#for i in rows
+{% for j in cols %}var c{{ i }}_{{ j }}: Sums; var d{{ i }}_{{ j }}: Sums; {% endfor +%}
+#endfor
+if (t == 0u) { atomicStore(&alarm, 0u); }
+var again = false;
+#set items = walk.a.names|length
+var scale_a = array({{ "1.0, " * items }});
+var scale_b = mat2x4f(vec4f(1), vec4f(1));
+loop {
   #for i in rows
-  {% for j in cols %}var c{{ i }}_{{ j }}: Sums; var d{{ i }}_{{ j }}: Sums; {% endfor +%}
+  {% for j in cols %}c{{ i }}_{{ j }} = Sums(); d{{ i }}_{{ j }} = Sums(); {% endfor +%}
+  #endfor
+  var top_a = array<f32, {{ items }}>();
+  var top_b = mat2x4f();
+  #set prepare
+  {{ walk.a.each("top_a[{number}] = largest(top_a[{number}], {name});") }}
+  {{ walk.a.each("{name} = split({name}[0] * scale_a[{number}], {name}[1] * scale_a[{number}]);") }}
+  {{ walk.b.each("top_b = larger(top_b, {name});") }}
+  {{ walk.b.each("{name} = split({name}[0] * scale_b[0], {name}[1] * scale_b[1]);") }}
+  #endset
+  #call walk.steps(start="start", end="end", prepare=prepare, compact=True)
+  #for step in range(steps)
+  {
+    #for j in cols
+    let b{{ j }} = {{ right(step, j) }};
+    let b_low{{ j }} = {{ right(step, j, 1) }};
+    #endfor
+    #for i in rows
+    let a{{ i }} = {{ left(step, i) }};
+    let a_low{{ i }} = {{ left(step, i, 1) }};
+    #for j in cols
+    d{{ i }}_{{ j }} = subgroupMatrixMultiplyAccumulate(a{{ i }}, b_low{{ j }}, d{{ i }}_{{ j }});
+    c{{ i }}_{{ j }} = subgroupMatrixMultiplyAccumulate(a{{ i }}, b{{ j }}, c{{ i }}_{{ j }});
+    d{{ i }}_{{ j }} = subgroupMatrixMultiplyAccumulate(a_low{{ i }}, b{{ j }}, d{{ i }}_{{ j }});
+    #endfor
+    #endfor
+  }
+  #endfor
+  #endcall
+  if (again) { break; }
+
+  // A thread has seen a part of its rows and columns. Only if one of these is out of range can a whole one be.
+  var doubt = any(is_outside(top_b[0]) | is_outside(top_b[1]));
+  {{ walk.a.each("doubt |= is_outside(vec4f(top_a[{number}])).x;") }}
+  if (doubt) { atomicStore(&alarm, 1u); }
+  if (workgroupUniformLoad(&alarm) == 0u) { break; }
+  for (var e = t; e < {{ lines }}u; e += {{ threads }}u) { atomicStore(&tops[e], 0u); }
+  workgroupBarrier();
+  {{ walk.a.each("atomicMax(&tops[{row}], bitcast<u32>(top_a[{number}]));") }}
+  let first = t % {{ tile.n // 8 }}u * 2u;
+  #for lane in range(8)
+  atomicMax(&tops[{{ tile.m + lane }}u + 4u * first], bitcast<u32>(top_b[{{ lane // 4 }}][{{ lane % 4 }}]));
   #endfor
   workgroupBarrier();
-  if (t == 0u) { atomicStore(&alarm, 0u); }
-  var again = false;
-  #set items = walk.a.names|length
-  var scale_a = array({{ "1.0, " * items }});
-  var scale_b = mat2x4f(vec4f(1), vec4f(1));
-  loop {
-    #for i in rows
-    {% for j in cols %}c{{ i }}_{{ j }} = Sums(); d{{ i }}_{{ j }} = Sums(); {% endfor +%}
-    #endfor
-    var top_a = array<f32, {{ items }}>();
-    var top_b = mat2x4f();
-    #set prepare
-    {{ walk.a.each("top_a[{number}] = largest(top_a[{number}], {name});") }}
-    {{ walk.a.each("{name} = split({name}[0] * scale_a[{number}], {name}[1] * scale_a[{number}]);") }}
-    {{ walk.b.each("top_b = larger(top_b, {name});") }}
-    {{ walk.b.each("{name} = split({name}[0] * scale_b[0], {name}[1] * scale_b[1]);") }}
-    #endset
-    #call walk.steps(start="start", end="end", prepare=prepare, compact=True)
-    #for step in range(steps)
-    {
-      #for j in cols
-      let b{{ j }} = {{ right(step, j) }};
-      let b_low{{ j }} = {{ right(step, j, 1) }};
-      #endfor
-      #for i in rows
-      let a{{ i }} = {{ left(step, i) }};
-      let a_low{{ i }} = {{ left(step, i, 1) }};
-      #for j in cols
-      d{{ i }}_{{ j }} = subgroupMatrixMultiplyAccumulate(a{{ i }}, b_low{{ j }}, d{{ i }}_{{ j }});
-      c{{ i }}_{{ j }} = subgroupMatrixMultiplyAccumulate(a{{ i }}, b{{ j }}, c{{ i }}_{{ j }});
-      d{{ i }}_{{ j }} = subgroupMatrixMultiplyAccumulate(a_low{{ i }}, b{{ j }}, d{{ i }}_{{ j }});
-      #endfor
-      #endfor
-    }
-    #endfor
-    #endcall
-    if (again) { break; }
-
-    // A thread has seen a part of its rows and columns. Only if one of these is out of range can a whole one be.
-    var doubt = any(is_outside(top_b[0]) | is_outside(top_b[1]));
-    {{ walk.a.each("doubt |= is_outside(vec4f(top_a[{number}])).x;") }}
-    if (doubt) { atomicStore(&alarm, 1u); }
-    if (workgroupUniformLoad(&alarm) == 0u) { break; }
-    for (var e = t; e < {{ lines }}u; e += {{ threads }}u) { atomicStore(&tops[e], 0u); }
-    workgroupBarrier();
-    {{ walk.a.each("atomicMax(&tops[{row}], bitcast<u32>(top_a[{number}]));") }}
-    let first = t % {{ tile.n // 8 }}u * 2u;
-    #for lane in range(8)
-    atomicMax(&tops[{{ tile.m + lane }}u + 4u * first], bitcast<u32>(top_b[{{ lane // 4 }}][{{ lane % 4 }}]));
-    #endfor
-    workgroupBarrier();
-    for (var e = t; e < {{ lines }}u; e += {{ threads }}u) {
-      if (is_outside(vec4f(bitcast<f32>(atomicLoad(&tops[e])))).x) { atomicStore(&alarm, 2u); }
-    }
-    again = workgroupUniformLoad(&alarm) == 2u;
-    if (!again) { break; }
-    {{ walk.a.each("scale_a[{number}] = powers(vec4i(shift({row}))).x;") }}
-    scale_b = mat2x4f(powers(shifts(first)), powers(shifts(first + 1u)));
+  for (var e = t; e < {{ lines }}u; e += {{ threads }}u) {
+    if (is_outside(vec4f(bitcast<f32>(atomicLoad(&tops[e])))).x) { atomicStore(&alarm, 2u); }
   }
-"""
-    + RESULTS
-    + "}"
-)
-
-FINISH_BAND = """
-#for row, (high, low) in results
-var sum{{ loop.index0 }} = joined({{ high }}, {{ low }}, again, {{ row }}, c);
-#if chunks
-sum{{ loop.index0 }} += totals[band][{{ loop.index0 }}];
-totals[band][{{ loop.index0 }}] = sum{{ loop.index0 }};
-#endif
-#endfor
-if (end == {{ depth }}) {{ stores }}
+  again = workgroupUniformLoad(&alarm) == 2u;
+  if (!again) { break; }
+  {{ walk.a.each("scale_a[{number}] = powers(vec4i(shift({row}))).x;") }}
+  scale_b = mat2x4f(powers(shifts(first)), powers(shifts(first + 1u)));
+}
 """
 
 DECLARATIONS = """
@@ -182,8 +157,5 @@ def write(kernel: Kernel, target: Target, tile: Tile) -> list[Launch]:
     hooks.load_eight("load_b", b, Edges(tile.k, tile.n, summed="row"))
     hooks.store(a.batch_rank, Edges(tile.m, tile.n))
     layout = Layout.of(shader, kernel, tile, "mat2x4f", "stash({at}, {name});")
-    results, chunks = layout.results(), not sym.proves(CHUNK - b.rows)
-    stores = store_all((f"row0 + {row}", "col0 * 2u + c", f"sum{k}") for k, (row, _) in enumerate(results))
-    band = render(FINISH_BAND, results=results, chunks=chunks, depth=layout.walk.depth, stores=stores)
-    holes = {"chunk": CHUNK, "chunks": chunks, "share": len(results), "lines": tile.m + tile.n}
-    return layout.finish("halves", TEMPLATE, DECLARATIONS, finish_band=band, **holes)
+    reading = "joined({}, {}, again, {row}, c)"
+    return chunks.finish(layout, "halves", TEMPLATE, DECLARATIONS, CHUNK, reading, lines=tile.m + tile.n)

@@ -50,7 +50,7 @@ TEMPLATE = """
 #for i in rows
 {% for j in cols %}var c{{ i }}_{{ j }} = Sums(); {% endfor +%}
 #endfor
-#call walk.steps(compact=computed)
+#call walk.steps(compact=compact, **span)
 #for step in range(steps)
 {
   #for j in cols
@@ -139,7 +139,7 @@ class Layout:
         a = Staged(shader, "load_a", tile.m, tile.k // 8, threads, lambda r, c: r * tile.a_pitch + c, word, put)
         b = Staged(shader, "load_b", tile.k, tile.n // 8, threads, lambda r, c: r * tile.b_pitch + c, word, put)
         stage_size = len(tile.planes) * tile.plane_size
-        return Layout(tile, units, Walk(shader, kernel, a, b, tile.m * tile.a_pitch, stage_size, stages))
+        return Layout(tile, units, Walk(shader, kernel, tile.n, a, b, tile.m * tile.a_pitch, stage_size, stages))
 
     @property
     def band(self) -> int:
@@ -184,4 +184,4 @@ def write(kernel: Kernel, target: Target, tile: Tile) -> list[Launch]:
     stored &= hooks.load_packed("load_b", b, Edges(tile.k, tile.n, summed="row"))
     hooks.store(a.batch_rank, Edges(tile.m, tile.n))
     stores = store_all((f"row0 + {row}", "col0 * 2u + c", sums) for row, (sums,) in layout.results())
-    return layout.finish("units", TEMPLATE + RESULTS, finish_band=stores, computed=not stored)
+    return layout.finish("units", TEMPLATE + RESULTS, finish_band=stores, compact=not stored, span={})

@@ -11,11 +11,11 @@ from collections.abc import Sequence
 from dataclasses import astuple, dataclass
 from functools import lru_cache
 
-from wgrt.ir import dtypes
+from wgrt.ir import dtypes, graph
 from wgrt.ir import symbolic as sym
 from wgrt.ir.kernel import Kernel
 from wgrt.ir.symbolic import Dim
-from wgrt.kernels.matmul import core, halves, on_units, walk
+from wgrt.kernels.matmul import core, halves, integers, on_units, walk
 from wgrt.wgsl.capabilities import Capabilities
 
 MatmulTile = core.Tile | on_units.Tile
@@ -69,6 +69,11 @@ FLOAT_ON_UNITS = [
     Rung(halves.Tile(192, 64, 32, 4, 2), 2 * WAVE, _from(128), range(48, 96)),
     Rung(halves.Tile(128, 64, 32, 4, 2), WAVE // 2 + 1, _from(128), _from(48)),
     Rung(halves.Tile(64, 64, 64, 2, 2, slices=2), 60, _from(256), _from(48)),
+]
+# Their depths count words of four terms.
+PACKED_ON_UNITS = [
+    Rung(integers.Tile(128, 128, 64, 2, 4), WAVE // 2 + 1, _from(16), _from(96)),
+    Rung(integers.Tile(64, 64, 128, 2, 2, slices=2), 64, _from(64), _from(48)),
 ]
 # Large products on matrix units are bound by the cache's bandwidth, so the largest tile that fills the GPU wins.
 HALF = [
@@ -129,7 +134,8 @@ def for_matmul(kernel: Kernel, caps: Capabilities) -> list[tuple[Dim, MatmulTile
 
     rungs = suited(_tuned(caps, "float16" if narrow else "float32")) * floats
     if not rungs or rungs[-1].groups:
-        first = suited(FLOAT_ON_UNITS) if units and floats and not narrow else []
+        packed = isinstance(result, graph.PackedMatMul)
+        first = suited(FLOAT_ON_UNITS * (floats and not narrow) + PACKED_ON_UNITS * packed) if units else []
         rungs = first + [
             rung
             for rung in suited(HALF if narrow else FLOAT)

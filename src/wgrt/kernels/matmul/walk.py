@@ -83,6 +83,7 @@ class Walk:
 
     shader: Shader
     kernel: Kernel
+    n: int  # the columns of a tile of results
     a: Staged
     b: Staged
     b_start: int
@@ -91,8 +92,7 @@ class Walk:
 
     def origin(self) -> str:
         """Statements that define `batch`, `row0` and `col0`, which counts vectors."""
-        size, step = self.shader.size, self.b.rows
-        down, across = _grid(self.kernel, self.a.rows, self.b.cols * step // self.a.cols)
+        size, (down, across) = self.shader.size, _grid(self.kernel, self.a.rows, self.n)
         holes = {"tiles": size(down * across), "across": size(across)}
         return render(ORIGIN, **holes, m=self.a.rows, vectors=self.b.cols)
 
