@@ -125,8 +125,7 @@ class Hooks:
             text = f"return {result}({name}_half(batch, row, col * 2u), {name}_half(batch, row, col * 2u + 1u));"
         else:
             self.load(f"{name}_four", matrices, edges)
-            packed = "vec2u(pack2x16float(v.xy), pack2x16float(v.zw))" if dtype == dtypes.F16 else "pack4xI8(v)"
-            text = f"let v = {name}_four(batch, row, col);\nreturn {packed};"
+            text = f"return {'to_float16' if dtype == dtypes.F16 else 'pack4xI8'}({name}_four(batch, row, col));"
         self._define(f"{name}({_PARAMETERS}) -> {result}", text)
         return False
 

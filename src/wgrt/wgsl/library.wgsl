@@ -290,6 +290,8 @@ fn checked_index(index: vec2u, extent: u32, code: u32) -> i32 {
   return 0;
 }
 
+fn to_float16(v: vec4f) -> vec2u { return vec2u(pack2x16float(v.xy), pack2x16float(v.zw)); }
+
 // WGSL leaves the packing of what float16 cannot hold open. SwiftShader gives NaN, and spoils the other half too.
 fn pack_halves(v: vec2f) -> u32 {
   let bits = bitcast<vec2u>(v);

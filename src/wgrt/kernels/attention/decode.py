@@ -105,11 +105,6 @@ for (var part = batch * {{ parts }}; part < (batch + 1u) * {{ parts }}; part++) 
 {{ ending }}
 """
 
-ENDING = """
-let mean = select(sum / total, vec4f({{ undefined }}), is_nan(total) || total == 0.0);
-store(batch, 0u, t, finish(batch, 0u, t, mean));
-"""
-
 
 def launches(kernel: Kernel, target: Target) -> list[Launch]:
     values = kernel.anchors[0].args[2]
@@ -134,8 +129,10 @@ def _write(whole: Kernel, target: Target, split: bool) -> list[Launch]:
     partials = graph.Input((v.batches * parts, cols + 1, 4), dtypes.F32, (), "partials")
 
     def ending(shader: Shader) -> str:
-        Hooks(shader, kernel).store(v.batch_rank, Edges(1, 4 * cols))
-        return render(ENDING, undefined=softmax.undefined(kernel))
+        hooks = Hooks(shader, kernel)
+        hooks.store(v.batch_rank, Edges(1, 4 * cols))
+        softmax.define_mean(hooks)
+        return "store(batch, 0u, t, finish(batch, 0u, t, mean(sum, total)));"
 
     hooks = Hooks(shader, kernel)
     hooks.load("load_q", q, Edges(1, depth, summed="col"))

@@ -193,8 +193,6 @@ DECLARATIONS = """
 var<workgroup> tile: array<vec4u, {{ words }}>;
 var<workgroup> factors: array<vec2f, {{ tile.queries }}>;  // of a row's fragments, and then of all its sums
 var<workgroup> moved: atomic<u32>;  // the last step in which a row's reference did
-
-fn to_float16(v: vec4f) -> vec2u { return vec2u(pack2x16float(v.xy), pack2x16float(v.zw)); }
 #if halves
 
 alias Scales = array<f32, {{ scales }}>;

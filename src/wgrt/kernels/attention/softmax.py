@@ -31,7 +31,9 @@ fn reach(batch: u32, row0: u32) -> u32 {
   return {{ length }};
   #endif
 }
+"""
 
+MEAN = """
 // A query may have no key to attend to.
 fn mean(sum: vec4f, total: f32) -> vec4f {
   return select(sum / total, vec4f({{ undefined }}), is_nan(total) || total == 0.0);
@@ -60,15 +62,15 @@ def is_float16(kernel: Kernel) -> bool:
     return all(node.dtype == dtypes.F16 for node in (*product.args, values))
 
 
-def undefined(kernel: Kernel) -> str:
-    """The result for a query that has no key to attend to."""
-    (attention,) = kernel.anchors
+def define_mean(hooks: Hooks) -> None:
+    (attention,) = hooks.kernel.anchors
     assert isinstance(attention, graph.Attention)
-    return types.literal(0 if attention.nan_to_zero else float("nan"), attention.dtype)
+    undefined = types.literal(0 if attention.nan_to_zero else float("nan"), attention.dtype)
+    hooks.shader.functions.append(render(MEAN, undefined=undefined))
 
 
 def define_softmax(hooks: Hooks, queries: int, keys: int) -> None:
-    """Define the functions of `SOFTMAX`, for tiles of this many queries and keys."""
+    """Define the functions of `SOFTMAX` and `MEAN`, for tiles of this many queries and keys."""
     (attention,), scores = hooks.kernel.anchors, operands(hooks.kernel)[3]
     hooks.elementwise("score", scores, Edges(queries, keys), given=attention.args[1])
     for last_keys in attention.args[3:]:
@@ -80,6 +82,6 @@ def define_softmax(hooks: Hooks, queries: int, keys: int) -> None:
         length=hooks.shader.size(scores.cols),
         ragged=scores.cols % keys != 0,
         minus_infinity=types.literal(float("-inf"), attention.dtype),
-        undefined=undefined(hooks.kernel),
     )
     hooks.shader.functions.append(text)
+    define_mean(hooks)
