@@ -1,6 +1,6 @@
 """Time candidate tiles over a spread of shapes. The rules that choose among them come from its output.
 
-    python benchmarks/tiles.py [f32] [f16] [i8] [attention-f32] [attention-f16]
+    python benchmarks/tiles.py [f32] [f16] [q4f16] [i8] [attention-f32] [attention-f16]
 
 Prints microseconds of GPU time, a row for each tile and a column for each shape. `rule` is what wgrt chooses.
 Every tile's results are compared with the rule's.
@@ -69,6 +69,7 @@ CANDIDATES = {
     ],
     "attention-f16": ON_UNITS,
 }
+CANDIDATES["q4f16"] = CANDIDATES["f16"]
 
 
 def build(family):
@@ -92,8 +93,13 @@ def build(family):
         scores = add("MatMul", [draw(feeds, shape, 0.2), keys])
         add("MatMul", [add("Softmax", [scores]), draw(feeds, shape)], shape)
     for m, k, n in [] if labels else PRODUCTS:
-        add("MatMul" + suffix, [draw(feeds, (m, k)), draw(weights, (k, n), 0.05)], (m, k, n))
-    for shape in [] if family.startswith("attention") else CONVOLUTIONS:
+        if family.startswith("q4"):
+            weights[codes := f"codes{len(nodes)}"] = rng.integers(0, 256, (n, k // 32, 16), np.uint8)
+            operands = [draw(feeds, (m, k)), codes, draw(weights, (n, k // 32), 0.01)]
+            add("MatMulNBits", operands, (m, k, n), domain="com.microsoft", K=k, N=n, block_size=32)
+        else:
+            add("MatMul" + suffix, [draw(feeds, (m, k)), draw(weights, (k, n), 0.05)], (m, k, n))
+    for shape in [] if family.startswith(("attention", "q4")) else CONVOLUTIONS:
         batch, channels, edge, filters, kernel, stride = shape
         operands = [
             draw(feeds, (batch, channels, edge, edge)),
@@ -108,7 +114,8 @@ def build(family):
         [onnx.ValueInfoProto(name=label) for label in labels],
         [numpy_helper.from_array(array, name) for name, array in weights.items()],
     )
-    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 21)]).SerializeToString(), feeds, labels
+    opsets = [helper.make_opsetid("", 21), helper.make_opsetid("com.microsoft", 1)]
+    return helper.make_model(graph, opset_imports=opsets).SerializeToString(), feeds, labels
 
 
 def forcing(tile):

@@ -143,6 +143,27 @@ def test_bytes_on_matrix_units_are_exact(tile, k, n, device_named, monkeypatch):
     assert any("integers" in name for name in kernels_run(session, feeds))
 
 
+@pytest.mark.parametrize("tile", ON_UNITS, ids=label)
+@pytest.mark.parametrize(("bits", "zeros", "extra"), [(4, "", 0), (4, ", zeros", 8), (8, ", zeros", 24), (2, "", 16)])
+def test_weights_of_few_bits_on_matrix_units(tile, bits, zeros, extra, device_named, monkeypatch):
+    if is_software(device_named("dawn")) and tile.m * tile.n * tile.k > 32 * 32 * 128:
+        pytest.skip("a software adapter takes minutes to compile a tile this large")
+    force(tile, device_named("dawn"), monkeypatch)
+    k, n, rng = 4 * tile.k + extra, 2 * tile.n + extra + (extra > 8), np.random.default_rng(0)
+    blocks = -(-k // 32)
+    data = model(
+        f"""(float16[M, {k}] a) => (y) {{
+            y = com.microsoft.MatMulNBits<K = {k}, N = {n}, bits = {bits}, block_size = 32>(a, codes, scales{zeros})
+        }}""",
+        codes=rng.integers(0, 256, (n, blocks, 4 * bits), np.uint8),
+        scales=normal(n, blocks, dtype=np.float16, scale=2.0**-bits),
+        zeros=rng.integers(0, 256, (n, -(-blocks * bits // 8)), np.uint8),
+    )
+    runs = [{"a": normal(m, k, dtype=np.float16)} for m in (9, tile.m + 1)]
+    (name,) = kernels_run(check(data, *runs, providers=device_named("dawn")), runs[0])
+    assert "unpacking" in name
+
+
 @pytest.mark.parametrize("channels", [3, 8])
 def test_a_convolution_on_matrix_units(channels, device_named, monkeypatch, unchained):
     """Its padded windows are copied as they are packed in memory, four or eight values at a time."""

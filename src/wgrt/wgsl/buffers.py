@@ -25,8 +25,8 @@ class Buffer:
     accesses: dict[str, tuple[int, bool]] = field(default_factory=dict)  # function: lanes, and whether raw
 
     def read(self, offset: str, lanes: int = 1, raw: bool = False) -> str:
-        """An expression for `lanes` elements; with `raw`, for their words as they are in memory."""
-        function = self.name + ("" if lanes == 1 else f"_{'bits' if raw else 'vec'}{lanes}")
+        """An expression for `lanes` elements; with `raw`, for the words of memory that they lie in."""
+        function = self.name + (f"_bits{lanes}" if raw else "" if lanes == 1 else f"_vec{lanes}")
         self.accesses[function] = lanes, raw
         return f"{function}({offset})"
 
@@ -55,7 +55,7 @@ class Buffer:
         )
         functions = ""
         for function, (lanes, raw) in self.accesses.items():
-            value = self._words(self._bits(lanes) // 32) if raw else types.name(self.dtype, lanes)
+            value = self._words(max(1, self._bits(lanes) // 32)) if raw else types.name(self.dtype, lanes)
             per_element = 8 * element_bytes // self._bits(lanes)
             place = "i" if per_element == 1 else f"i / {per_element}u"
             stores = self.writable and function == self.name

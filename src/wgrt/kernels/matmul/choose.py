@@ -10,7 +10,7 @@ from wgrt.ir import symbolic as sym
 from wgrt.ir.kernel import Kernel
 from wgrt.ir.symbolic import Dim
 from wgrt.kernels import reduce, variants
-from wgrt.kernels.matmul import core, direct, halves, integers, matvec, on_units, split, tiles, walk
+from wgrt.kernels.matmul import core, direct, halves, integers, matvec, on_units, split, tiles, unpacking, walk
 from wgrt.wgsl.shader import Launch, Target
 
 
@@ -45,5 +45,5 @@ def _tiled(kernel: Kernel, target: Target, tile: tiles.MatmulTile) -> list[Launc
     if isinstance(tile, integers.Tile):
         return integers.write(kernel, target, tile)
     if isinstance(tile, on_units.Tile):
-        return on_units.write(kernel, target, tile)
+        return unpacking.write(kernel, target, tile) or on_units.write(kernel, target, tile)
     return core.write(kernel, target, tile)

@@ -41,7 +41,7 @@ def finish(
     """The template sums from `start` to `end`. `reading` makes a result of its sums in each plane, and of its `row`."""
     kernel, results = layout.walk.kernel, layout.results()
     chunks = not sym.proves(chunk - operands(kernel)[1].rows)
-    stores = store_all((f"row0 + {row}", "col0 * 2u + c", f"sum{k}") for k, (row, _) in enumerate(results))
+    stores = store_all((f"row0 + {row}", "col0 + c", f"sum{k}") for k, (row, _) in enumerate(results))
     band = render(FINISH_BAND, results=results, reading=reading, chunks=chunks, depth=layout.walk.depth, stores=stores)
     holes |= {"chunk": chunk, "chunks": chunks, "share": len(results), "total": types.name(kernel.anchors[0].dtype, 4)}
     return layout.finish(kind, OPENING + template + RESULTS + "}", declarations, finish_band=band, **holes)

@@ -137,7 +137,7 @@ def write(kernel: Kernel, target: Target, tile: Tile) -> list[Launch]:
         TEMPLATE,
         tile=tile,
         store_rows=store_rows,
-        walk=Walk(shader, kernel, tile.n, left, right, tile.m * a_pitch, tile.stage_size, stages),
+        walk=Walk(shader, kernel, tile.n, tile.k, left, right, tile.m * a_pitch, tile.stage_size, stages),
         word=word,
         sums=sums,
         across=tile.n // tile.cols,

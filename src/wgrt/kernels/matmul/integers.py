@@ -1,4 +1,4 @@
-"""The product of packed int8 on float16 subgroup matrices. It is exact: float16 holds a byte, and float32 their sums."""
+"""The product of packed int8 on subgroup matrices. It is exact: float16 holds a byte, and float32 a chunk's sum."""
 
 from __future__ import annotations
 
@@ -58,6 +58,6 @@ def write(kernel: Kernel, target: Target, tile: Tile) -> list[Launch]:
         word="array<vec4u, 2>",
         put="stash_columns({at}, {name});",
     )
-    layout = replace(layout, walk=replace(layout.walk, b=columns))
+    layout = layout.with_right(columns, step=tile.k // 4)
     holes = {"compact": not stored, "span": {"start": "start", "end": "end"}}
     return chunks.finish(layout, "integers", on_units.TEMPLATE, DECLARATIONS, CHUNK, "vec4i(round({}))", **holes)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 from wgrt.ir.kernel import Kernel
@@ -17,7 +17,8 @@ let sx = subgroup_id % {{ tile.across }}u;
 let sy = subgroup_id / {{ tile.across }}u % {{ tile.down }}u;
 let slice = subgroup_id / {{ tile.across * tile.down }}u;
 let at_a = sy * {{ edge * tile.a_pitch }}u + slice * {{ steps * edge // 8 }}u;
-let at_b = {{ walk.b_start }}u + slice * {{ steps * edge * tile.b_pitch }}u + sx * {{ cols|length * edge // 8 }}u;
+#set width = cols|length * edge
+let at_b = {{ walk.b_start }}u + slice * {{ tile.b_at(steps * edge, 0) }}u + sx * {{ tile.b_at(0, width) }}u;
 """
 
 # A fragment's elements cannot be read, so the sums go back through workgroup memory, one band of fragments at a time.
@@ -25,7 +26,7 @@ let at_b = {{ walk.b_start }}u + slice * {{ steps * edge * tile.b_pitch }}u + sx
 RESULTS = """
 let r = t / {{ tile.n // 4 }}u;
 let c = t % {{ tile.n // 4 }}u;
-let at_c = (slice * {{ band }}u + sy * {{ edge }}u) * {{ c_pitch }}u + sx * {{ cols|length * edge // 4 }}u;
+let at_c = (slice * {{ band }}u + sy * {{ edge }}u) * {{ c_pitch }}u + sx * {{ width // 4 }}u;
 for (var band = 0u; band < {{ rows|length }}u + sizes.zero; band++) {
   workgroupBarrier();
   #for i in rows
@@ -89,6 +90,7 @@ class Tile:
     slices: int = 1
     stages: int = 2
     planes: ClassVar[str] = "c"  # the name of each set of sums; an operand has as many planes of float16
+    b_order: ClassVar[str] = "row_major"
 
     def threads(self, units: MatrixUnits) -> int:
         return self.down * self.across * self.slices * units.lanes
@@ -107,8 +109,15 @@ class Tile:
         return self.n // 4 + 1
 
     @property
+    def b_size(self) -> int:
+        return self.b_at(self.k, 0)
+
+    def b_at(self, term: int, column: int) -> int:
+        return term * self.b_pitch + column // 8
+
+    @property
     def plane_size(self) -> int:
-        return self.m * self.a_pitch + self.k * self.b_pitch
+        return self.m * self.a_pitch + self.b_size
 
     def vectors(self, units: MatrixUnits, stages: int) -> int:
         """The length of the array that holds the operands, and then the sums."""
@@ -139,7 +148,13 @@ class Layout:
         a = Staged(shader, "load_a", tile.m, tile.k // 8, threads, lambda r, c: r * tile.a_pitch + c, word, put)
         b = Staged(shader, "load_b", tile.k, tile.n // 8, threads, lambda r, c: r * tile.b_pitch + c, word, put)
         stage_size = len(tile.planes) * tile.plane_size
-        return Layout(tile, units, Walk(shader, kernel, tile.n, a, b, tile.m * tile.a_pitch, stage_size, stages))
+        return Layout(
+            tile, units, Walk(shader, kernel, tile.n, tile.k, a, b, tile.m * tile.a_pitch, stage_size, stages)
+        )
+
+    def with_right(self, b: Staged, step: int = 0) -> Layout:
+        """For a right operand that comes in other pieces, and perhaps counts `k` in other units."""
+        return replace(self, walk=replace(self.walk, b=b, step=step or self.walk.step))
 
     @property
     def band(self) -> int:
@@ -150,9 +165,9 @@ class Layout:
         return fragment("Left", "tile", "stage + at_a", offset, self.tile.a_pitch)
 
     def right(self, step: int, j: int, plane: int = 0) -> str:
-        edge, pitch = self.units.edge, self.tile.b_pitch
-        offset = plane * self.tile.plane_size + step * edge * pitch + j * edge // 8
-        return fragment("Right", "tile", "stage + at_b", offset, pitch)
+        edge, tile = self.units.edge, self.tile
+        offset = plane * tile.plane_size + tile.b_at(step * edge, j * edge)
+        return fragment("Right", "tile", "stage + at_b", offset, tile.b_pitch, tile.b_order)
 
     def results(self) -> list[tuple[str, list[str]]]:
         """A thread's share of a band: each row within the tile, and its sums in each plane."""
@@ -182,6 +197,11 @@ def write(kernel: Kernel, target: Target, tile: Tile) -> list[Launch]:
     (a, b), hooks, layout = operands(kernel), Hooks(shader, kernel), Layout.of(shader, kernel, tile)
     stored = hooks.load_packed("load_a", a, Edges(tile.m, tile.k, summed="col"))
     stored &= hooks.load_packed("load_b", b, Edges(tile.k, tile.n, summed="row"))
-    hooks.store(a.batch_rank, Edges(tile.m, tile.n))
-    stores = store_all((f"row0 + {row}", "col0 * 2u + c", sums) for row, (sums,) in layout.results())
-    return layout.finish("units", TEMPLATE + RESULTS, finish_band=stores, compact=not stored, span={})
+    return finish("units", hooks, layout, compact=not stored)
+
+
+def finish(kind: str, hooks: Hooks, layout: Layout, compact: bool) -> list[Launch]:
+    """Once the hooks that load are defined."""
+    hooks.store(operands(hooks.kernel)[0].batch_rank, Edges(layout.tile.m, layout.tile.n))
+    stores = store_all((f"row0 + {row}", "col0 + c", sums) for row, (sums,) in layout.results())
+    return layout.finish(kind, TEMPLATE + RESULTS, finish_band=stores, compact=compact, span={})

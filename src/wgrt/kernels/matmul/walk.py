@@ -16,7 +16,8 @@ FEW_STEPS = 16
 ORIGIN = """
 let batch = group / {{ tiles }};
 let row0 = group % {{ tiles }} / {{ across }} * {{ m }}u;
-let col0 = group % {{ across }} * {{ vectors }}u;
+let tile_col = group % {{ across }};
+let col0 = tile_col * {{ n // 4 }}u;
 """
 
 # The next step's operands wait in registers while this one computes; a second step ahead gains nothing. With two stages
@@ -25,7 +26,7 @@ let col0 = group % {{ across }} * {{ vectors }}u;
 STEPS = """
 #macro fetch(k)
 {{ a.fetch("row0", "%s / %du" % (k, step // a.cols)) }}
-{{ b.fetch(k, "col0") }}
+{{ b.fetch("%s / %du" % (k, step // b.rows), "tile_col * %du" % b.cols) }}
 #endmacro
 #set stash
 {{ a.stash("tile", "stage") }}
@@ -84,6 +85,7 @@ class Walk:
     shader: Shader
     kernel: Kernel
     n: int  # the columns of a tile of results
+    step: int  # along the rows of the right operand
     a: Staged
     b: Staged
     b_start: int
@@ -91,10 +93,10 @@ class Walk:
     stages: int
 
     def origin(self) -> str:
-        """Statements that define `batch`, `row0` and `col0`, which counts vectors."""
+        """Statements that define `batch`, `row0` and `col0`, which counts vectors of four."""
         size, (down, across) = self.shader.size, _grid(self.kernel, self.a.rows, self.n)
         holes = {"tiles": size(down * across), "across": size(across)}
-        return render(ORIGIN, **holes, m=self.a.rows, vectors=self.b.cols)
+        return render(ORIGIN, **holes, m=self.a.rows, n=self.n)
 
     @property
     def depth(self) -> str:
@@ -108,5 +110,5 @@ class Walk:
         `prepare` works on a step's operands before they leave the registers.
         """
         holes = {"start": start, "end": end or self.depth, "prepare": prepare, "compute": caller().strip()}
-        long = sym.estimate(operands(self.kernel)[1].rows) > FEW_STEPS * self.b.rows
-        return render(STEPS, **vars(self), **holes, step=self.b.rows, compact=compact, long=long)
+        long = sym.estimate(operands(self.kernel)[1].rows) > FEW_STEPS * self.step
+        return render(STEPS, **vars(self), **holes, compact=compact, long=long)
