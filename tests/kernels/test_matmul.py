@@ -227,7 +227,7 @@ def test_few_results_of_a_very_long_sum_are_split(rows, columns, both_drivers):
     assert [len(kernels_run(session, feeds)) for feeds in runs] == [1, 2, 2]
 
 
-@pytest.mark.parametrize("depth", [split.DEEP, 1536])
+@pytest.mark.parametrize("depth", [halves.CHUNK + 1, 1536])
 def test_a_long_sum_is_split_to_fill_the_cores(depth, device_named, monkeypatch):
     """The number of parts follows the sizes of each run."""
     force(halves.Tile(32, 32, 32, 2, 2), device_named("dawn"), monkeypatch)

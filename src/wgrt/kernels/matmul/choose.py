@@ -8,24 +8,24 @@ from functools import partial
 from wgrt.ir import build, graph
 from wgrt.ir import symbolic as sym
 from wgrt.ir.kernel import Kernel
-from wgrt.ir.symbolic import Dim
 from wgrt.kernels import reduce, variants
 from wgrt.kernels.matmul import core, direct, halves, integers, matvec, on_units, split, tiles, unpacking, walk
 from wgrt.wgsl.shader import Launch, Target
 
+Writer = Callable[[Kernel, Target], list[Launch]]
+
 
 def launches(kernel: Kernel, target: Target) -> list[Launch]:
-    few, parts = split.for_few_results(kernel.anchors[0])
-    ladder = [(few, partial(_split, kernel, target, parts, _product))]
+    cuts: list[tuple[split.Cut, Writer]] = [(split.for_few_results(kernel.anchors[0]), _product)]
     _, largest = tiles.for_matmul(kernel, target.caps)[0]
     if isinstance(largest, halves.Tile):
-        idle, parts = split.for_idle_cores(kernel, largest)
-        ladder += [(idle, partial(_split, kernel, target, parts, partial(_tiled, tile=largest)))]
+        cuts += [(split.for_idle_cores(kernel, largest), partial(halves.write, tile=largest))]
+    ladder = [(cut.when, partial(_split, kernel, target, cut, write)) for cut, write in cuts]
     return variants.first_that_holds([*ladder, (variants.OTHERWISE, partial(_product, kernel, target))])
 
 
-def _split(kernel: Kernel, target: Target, parts: Dim, write: Callable[[Kernel, Target], list[Launch]]) -> list[Launch]:
-    multiply, add = split.steps(kernel, parts)
+def _split(kernel: Kernel, target: Target, cut: split.Cut, write: Writer) -> list[Launch]:
+    multiply, add = split.steps(kernel, cut.parts, cut.piece)
     return write(multiply, target) + reduce.launches(add, target)
 
 

@@ -27,8 +27,8 @@ FINISH_BAND = """
 #for row, planes in results
 var sum{{ loop.index0 }} = {{ reading.format(*planes, row=row) }};
 #if chunks
-sum{{ loop.index0 }} += totals[band][{{ loop.index0 }}];
-totals[band][{{ loop.index0 }}] = sum{{ loop.index0 }};
+if (start > 0u) { sum{{ loop.index0 }} += totals[band][{{ loop.index0 }}]; }
+if (end < {{ depth }}) { totals[band][{{ loop.index0 }}] = sum{{ loop.index0 }}; }
 #endif
 #endfor
 if (end == {{ depth }}) {{ stores }}
