@@ -47,7 +47,7 @@ def for_idle_cores(kernel: Kernel, tile: halves.Tile) -> Cut:
     chunks = sym.ceildiv(depth, halves.CHUNK)
     parts = sym.maximum(chunks, sym.minimum(WAVE // groups, depth // SHORTEST_PART))
     when = sym.all_of(WAVE // chunks - groups, product.size - SOME_RESULTS)
-    return Cut(when, parts, sym.minimum(_piece(depth, parts), halves.CHUNK))  # the bound spares the shader a loop
+    return Cut(when, parts, _piece(depth, parts))
 
 
 def steps(kernel: Kernel, parts: Dim, piece: Dim) -> tuple[Kernel, Kernel]:
