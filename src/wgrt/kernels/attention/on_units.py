@@ -87,8 +87,8 @@ for (var key0 = 0u; ; key0 += {{ tile.keys }}u) {
   workgroupBarrier();
   if (key0 >= end) { break; }
   {{ k.stash("tile", "%du" % kv_start) }}
-  {# A branch keeps the compiler from delaying the loads. That gains a tenth in float16, and loses as much in halves. #}
-  {{ "" if halves else "if (sizes.zero == 0u)" }} {{ v.fetch("key0", "0u") }}
+  {# A branch keeps the compiler from delaying the loads, which would cost up to a tenth. #}
+  if (sizes.zero == 0u) {{ v.fetch("key0", "0u") }}
   workgroupBarrier();
 
   // Scores
