@@ -235,3 +235,17 @@ def test_a_long_sum_is_split_to_fill_the_cores(depth, device_named, monkeypatch)
     session = wgrt.InferenceSession(model(AFFINE.format("float", depth, 40)), providers=device_named("dawn"))
     shapes = [(1, 24), (1, 25), (3, 100), (1, 500), (1, 33 * 32), (1, 33 * 32 + 1)]
     assert [len(sweep(session, [(*shape, depth, 40)], np.float32)) for shape in shapes] == [1, 2, 2, 2, 2, 1]
+
+
+@pytest.mark.parametrize("rows", [3, 20])
+def test_a_product_over_many_open_dimensions(rows, both_drivers):
+    """The estimates of its `k` and of its columns are past any real size."""
+    data = model(
+        f"""(float[{rows}, 16, D, H, W] x) => (gram, mixed) {{
+            flat = Flatten<axis = 1>(x)
+            turned = Transpose(flat)
+            gram = MatMul(flat, turned)
+            mixed = MatMul(gram, flat)
+        }}"""
+    )
+    check(data, {"x": normal(rows, 16, 3, 4, 5)}, providers=both_drivers)

@@ -28,7 +28,7 @@ def _pieces(calls: Sequence[Call]) -> Iterator[Sequence[Call]]:
 
 
 class Recorder:
-    """Holds a run's commands until they are submitted. Errors in them are raised by `flush`."""
+    """Holds a run's commands until they are submitted. Errors in them are raised at the latest by `flush`."""
 
     def __init__(self, driver: Driver, device: Any) -> None:
         self._lib, self._checked, self._ffi = driver.lib, driver.checked, driver.ffi

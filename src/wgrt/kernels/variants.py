@@ -22,4 +22,5 @@ def first_that_holds(variants: Iterable[tuple[Dim, Writer]]) -> list[Launch]:
         if not sym.proves(sym.negate(when)):
             launches += [replace(launch, when=sym.all_of(when, launch.when)) for launch in write()]
         none_yet = sym.all_of(none_yet, sym.negate(condition))
+    assert sym.proves(sym.negate(none_yet)), "some sizes would choose no variant, and leave the result unwritten"
     return launches

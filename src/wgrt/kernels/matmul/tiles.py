@@ -125,7 +125,7 @@ def _tuned(caps: Capabilities, family: str) -> list[Rung]:
 
 def for_matmul(kernel: Kernel, caps: Capabilities) -> list[tuple[Dim, MatmulTile]]:
     (a, b), (result,) = walk.operands(kernel), kernel.anchors
-    depth, columns = sym.estimate(b.rows, typical=512), sym.estimate(result.shape[-1], typical=512)
+    depth, columns = (min(sym.estimate(x, typical=512), sym.MAX_SIZE - 1) for x in (b.rows, result.shape[-1]))
     floats, units = dtypes.is_float(result.dtype), caps.matrix is not None
     narrow = units and a.node.dtype == b.node.dtype == dtypes.F16
 
