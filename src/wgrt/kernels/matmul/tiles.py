@@ -16,6 +16,7 @@ from wgrt.ir import symbolic as sym
 from wgrt.ir.kernel import Kernel
 from wgrt.ir.symbolic import Dim
 from wgrt.kernels.matmul import core, halves, integers, on_units, walk
+from wgrt.kernels.variants import OTHERWISE
 from wgrt.wgsl.capabilities import Capabilities
 
 MatmulTile = core.Tile | on_units.Tile
@@ -35,7 +36,7 @@ class Rung:
     def condition(self, kernel: Kernel) -> Dim:
         groups = walk.workgroups(kernel, self.tile.m, self.tile.n)
         if not self.instead_of:
-            return groups - self.groups
+            return groups - self.groups if self.groups else OTHERWISE
         fewer = walk.workgroups(kernel, self.instead_of, self.tile.n)
         return sym.all_of(groups - self.groups, sym.ceildiv(fewer, WAVE) * WAVE - groups)
 
