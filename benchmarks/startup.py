@@ -2,7 +2,7 @@
 
     python benchmarks/startup.py FOLDER/NAME.CASE.npz ...
 
-The model is FOLDER/NAME.onnx. Each engine starts once with its caches empty, and then three times more, in turns with
+The model is FOLDER/NAME.onnx. Each engine starts once with its caches empty, and then seven times more, in turns with
 the other, of which the median counts. The caches are wgrt's own and the shader cache of NVIDIA's or Mesa's driver. It
 prints a Markdown table of seconds.
 """
@@ -49,6 +49,6 @@ if __name__ == "__main__":
     for path in map(Path, sys.argv[1:]):
         with tempfile.TemporaryDirectory() as theirs, tempfile.TemporaryDirectory() as ours:
             starts = [*zip(OPENING, (theirs, ours))]
-            cold, *warm = ([seconds(engine, path, caches) for engine, caches in starts] for _ in range(4))
+            cold, *warm = ([seconds(engine, path, caches) for engine, caches in starts] for _ in range(8))
         times = [*cold, *map(median, zip(*warm))]
         print(f"| {path.stem} |", *(f"{x:.2f} |" if x < math.inf else "failed |" for x in times), flush=True)
