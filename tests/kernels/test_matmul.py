@@ -6,8 +6,11 @@ from helpers import assert_close, check, context_of, is_software, kernels_run, m
 from tile_tables import label, tiles_of
 
 import wgrt
+from wgrt.engine.supply import open_model
 from wgrt.ir import build
 from wgrt.kernels.matmul import core, halves, integers, on_units, split, tiles
+from wgrt.plan.matching import admits
+from wgrt.wgsl.capabilities import Capabilities, MatrixUnits
 
 pytestmark = pytest.mark.usefixtures("checked_accesses")
 
@@ -249,3 +252,11 @@ def test_a_product_over_many_open_dimensions(rows, both_drivers):
         }}"""
     )
     check(data, {"x": normal(rows, 16, 3, 4, 5)}, providers=both_drivers)
+
+
+def test_a_split_that_is_not_chosen_sets_no_limit_on_the_rows():
+    """Its parts together would be several times the result, which here takes most of the largest buffer."""
+    caps = Capabilities(True, True, True, MatrixUnits(16, 32), 49152, 1024, 16, 1 << 31, 1 << 32)
+    supply = open_model(model("(float[M, 1152] a, float[1152, 4096] b) => (y) { y = MatMul(a, b) }"))
+    shapes = {"a": (200_000, 1152), "b": (1152, 4096)}
+    assert admits(supply.plan(caps, shapes, {}).plan, shapes, {})

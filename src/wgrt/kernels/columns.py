@@ -26,13 +26,13 @@ RUN = 4  # neighbouring windows in one thread, which share most of their loads a
 Totals = dict[tuple[Position, graph.Reduce], str]  # the variable of each sum that a thread keeps
 
 
-def launches(kernel: Kernel, target: Target, scratch: frozenset[graph.Node] = frozenset()) -> list[Launch]:
+def launches(kernel: Kernel, target: Target) -> list[Launch]:
     reduction = kernel.anchors[0]
     assert isinstance(reduction, graph.Reduce)
     length, vectors = build.reduced_size(reduction), sym.ceildiv(reduction.size, 4)
 
     def writer(slices: int = 1, run: int = 1) -> variants.Writer:
-        return lambda: [Columns(kernel, Shader(target, scratch)).write(slices, run)]
+        return lambda: [Columns(kernel, Shader(target)).write(slices, run)]
 
     if sym.proves(WINDOW - length):
         along = _run_axis(reduction)

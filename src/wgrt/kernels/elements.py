@@ -69,7 +69,7 @@ class ElementShader(Shader):
     """The functions take one u32 for each axis, and it must be in range. With `lanes`, the last one counts vectors."""
 
     def __init__(self, target: Target, stored: Collection[Node], small: Collection[Node] = ()) -> None:
-        super().__init__(target, frozenset(small))
+        super().__init__(target.with_small(*small))
         self.stored = stored
 
     def define(self, signature: str, body: str) -> None:
@@ -107,7 +107,7 @@ class ElementShader(Shader):
 
     def atomic(self, name: str, tensor: Node, operations: Collection[str] = ("Store",)) -> None:
         """On 32-bit integers, define `name(offset)`, `name_min(offset, value)` for the operation "Min", and so on."""
-        pages = 1 if tensor in self._scratch else self.caps.pages(tensor)
+        pages = self.target.pages(tensor)
         self._buffers[tensor, True] = _AtomicBuffer(name, tensor.dtype, self.caps, pages, True, operations=operations)
 
     def combine(self, op: str, dtype: np.dtype, lanes: int = 1) -> None:

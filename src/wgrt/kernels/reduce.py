@@ -27,8 +27,8 @@ def launches(kernel: Kernel, target: Target) -> list[Launch]:
 
     def in_two_steps() -> list[Launch]:
         first, second = halves(kernel, PARTS)
-        scratch = frozenset([first.root])
-        return template(first, target, scratch) + template(second, target, scratch)
+        own = target.with_small(first.root)
+        return template(first, own) + template(second, own)
 
     long = build.reduced_size(reduction) - (LONG_ROW if by_rows else LONG_COLUMN)
     few = FEW_RESULTS // (4 if by_rows else 1) - reduction.size

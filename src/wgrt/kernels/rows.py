@@ -57,13 +57,13 @@ fn {{ name }}(own: {{ type }}, t: u32, part: u32, parts: u32) -> {{ type }} {
 """
 
 
-def launches(kernel: Kernel, target: Target, scratch: frozenset[graph.Node] = frozenset()) -> list[Launch]:
+def launches(kernel: Kernel, target: Target) -> list[Launch]:
     reduction = kernel.anchors[0]
     assert isinstance(reduction, graph.Reduce)
     length = build.reduced_size(reduction)
 
     def write(threads: int) -> variants.Writer:
-        return lambda: [_write(kernel, Shader(target, scratch), threads)]
+        return lambda: [_write(kernel, Shader(target), threads)]
 
     if isinstance(length, int):
         # About three vectors a thread keep enough loads in flight, with few subgroups to combine.

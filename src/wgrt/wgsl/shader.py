@@ -33,6 +33,14 @@ class Target:
     caps: Capabilities
     sizes: dict[Dim, int] = field(default_factory=lambda: {0: 0})  # the words of their uniform buffer
     errors: dict[str, int] = field(default_factory=dict)  # the code of each node that checks its indices
+    small: frozenset[Node] = frozenset()
+
+    def with_small(self, *tensors: Node) -> Target:
+        """For shaders that run only when these tensors fit one binding, however large other sizes would make them."""
+        return replace(self, small=self.small.union(tensors))
+
+    def pages(self, tensor: Node) -> int:
+        return 1 if tensor in self.small else self.caps.pages(tensor)
 
 
 @dataclass(frozen=True)
@@ -57,9 +65,8 @@ class Launch:
 
 
 class Shader:
-    def __init__(self, target: Target, scratch: frozenset[Node] = frozenset()) -> None:
-        """`scratch` tensors are known to fit one binding whenever this shader runs."""
-        self.target, self.caps, self._scratch = target, target.caps, scratch
+    def __init__(self, target: Target) -> None:
+        self.target, self.caps = target, target.caps
         self._buffers: dict[tuple[Node, bool], Buffer] = {}
         self._sizes: dict[int, Dim] = {}
         self.functions: list[str] = []
@@ -67,7 +74,7 @@ class Shader:
     def buffer(self, tensor: Node, writable: bool = False) -> Buffer:
         if (tensor, writable) not in self._buffers:
             count = sum(buffer.writable == writable for buffer in self._buffers.values())
-            pages = 1 if tensor in self._scratch else self.caps.pages(tensor)
+            pages = self.target.pages(tensor)
             name = f"{'put' if writable else 'in'}{count}"
             self._buffers[tensor, writable] = Buffer(name, tensor.dtype, self.caps, pages, writable)
         return self._buffers[tensor, writable]

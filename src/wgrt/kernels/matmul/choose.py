@@ -26,7 +26,8 @@ def launches(kernel: Kernel, target: Target) -> list[Launch]:
 
 def _split(kernel: Kernel, target: Target, cut: split.Cut, write: Writer) -> list[Launch]:
     multiply, add = split.steps(kernel, cut.parts, cut.piece)
-    return write(multiply, target) + reduce.launches(add, target)
+    own = target.with_small(multiply.root)
+    return write(multiply, own) + reduce.launches(add, own)
 
 
 def _product(kernel: Kernel, target: Target) -> list[Launch]:
