@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from wgrt.ir import build, dtypes, fold, graph, views
 from wgrt.ir import symbolic as sym
 from wgrt.ir.graph import Node
-from wgrt.passes.masks import last_keys
+from wgrt.passes.masks import last_keys, score_operands
 
 MAX_SCORE_OPERANDS = 3  # masks and biases, each of which takes a binding
 MAX_SCORE_STEPS = 24
@@ -28,7 +28,7 @@ def recognise_attention(roots: Sequence[Node], max_head: int) -> list[Node]:
             scores, product, nan_to_zero = found
             scores, product = _scale_last(new[scores], new[product])
             with graph.originating(graph.origin_of([_plain(node.args[0]), node])):
-                has_binding = len(_operands(scores, product)) < MAX_SCORE_OPERANDS
+                has_binding = len(score_operands(scores, product)) < MAX_SCORE_OPERANDS
                 last = last_keys(scores, product) if has_binding else None
                 operands = scores, product, args[1], *([last] if last else [])
                 new[node] = graph.Attention(node.shape, node.dtype, operands, nan_to_zero)
@@ -111,12 +111,6 @@ def _match(node: Node, users: Mapping[Node, list[Node | None]], max_head: int) -
     if values in inside or any(user not in inside and user is not node for n in inside for user in users[n]):
         return None
     elementwise = all(isinstance(n, graph.Map) for n in graph.between(product, scores) - {product})
-    if not elementwise or len(_operands(scores, product)) > MAX_SCORE_OPERANDS:
+    if not elementwise or len(score_operands(scores, product)) > MAX_SCORE_OPERANDS:
         return None
     return scores, product, nan_to_zero
-
-
-def _operands(scores: Node, product: Node) -> set[Node]:
-    """The tensors that join the product on its way to the scores."""
-    chain = graph.between(product, scores)
-    return {arg for step in chain - {product} for arg in step.args if fold.uniform_value(arg) is None} - chain

@@ -5,7 +5,6 @@ A causal mask then halves the work, however the model builds it. Layers share th
 
 from __future__ import annotations
 
-from collections.abc import Collection
 from functools import reduce
 
 from wgrt.ir import build, dtypes, fold, graph, views
@@ -15,12 +14,18 @@ from wgrt.ir.graph import Node
 HIDDEN = -1e30  # a score of at most this has no weight, unless all of its row are as low
 
 
+def score_operands(scores: Node, product: Node) -> set[Node]:
+    """The tensors that join the product on its way to the scores."""
+    chain = graph.between(product, scores)
+    return {arg for step in chain - {product} for arg in step.args if fold.uniform_value(arg) is None} - chain
+
+
 def last_keys(scores: Node, product: Node) -> Node | None:
     """One for each row, or -1 if all its keys are hidden.
 
     None if the mask is the same for every query, or is as large as the scores, so that reading it would not repay.
     """
-    masks = _masks(scores, graph.between(product, scores))
+    masks = _masks(scores, product)
     used = set().union(*(views.used_axes(mask) for mask, _ in masks))
     shape, key = tuple(dim if k in used else 1 for k, dim in enumerate(scores.shape)), len(scores.shape) - 1
     if not {key - 1, key} <= used or sym.estimate(sym.product(shape)) == sym.estimate(scores.size):
@@ -32,10 +37,10 @@ def last_keys(scores: Node, product: Node) -> Node | None:
     return views.broadcast(build.reduce("max", keys, [key]), (*scores.shape[:-1], 1))
 
 
-def _masks(scores: Node, chain: Collection[Node]) -> list[tuple[Node, bool | None]]:
+def _masks(scores: Node, product: Node) -> list[tuple[Node, bool | None]]:
     """The last steps of the chain, each as its mask and the truth value that hides a key, or None if it is added."""
     masks: list[tuple[Node, bool | None]] = []
-    node = scores
+    node, chain = scores, graph.between(product, scores)
     while isinstance(node, graph.Map) and len(steps := [x for x in node.args if x in chain]) == 1:
         others = [x for x in node.args if x not in chain]
         if node.op == "where" and others[0] is node.args[0] and _hides(others[1]):
@@ -45,9 +50,7 @@ def _masks(scores: Node, chain: Collection[Node]) -> list[tuple[Node, bool | Non
         elif node.op != "convert" and not (node.op == "max" and _hides(others[0])):
             break
         (node,) = steps
-    # An earlier tensor could hide the keys that these leave.
-    earlier = graph.walk([node], stop=lambda x: x not in chain or not isinstance(x, graph.Map))
-    return masks if all(x in chain or fold.uniform_value(x) is not None for x in earlier) else []
+    return [] if score_operands(node, product) else masks  # an earlier tensor could hide the keys that these leave
 
 
 def _hides(fill: Node) -> bool:
