@@ -68,8 +68,8 @@ class _AtomicBuffer(Buffer):
 class ElementShader(Shader):
     """The functions take one u32 for each axis, and it must be in range. With `lanes`, the last one counts vectors."""
 
-    def __init__(self, target: Target, stored: Collection[Node], small: Collection[Node] = ()) -> None:
-        super().__init__(target.with_small(*small))
+    def __init__(self, target: Target, stored: Collection[Node]) -> None:
+        super().__init__(target)
         self.stored = stored
 
     def define(self, signature: str, body: str) -> None:

@@ -146,7 +146,7 @@ def launches(kernel: Kernel, target: Target) -> list[Launch]:
     stretches = sym.maximum(sym.ceildiv(length, 4 * THREADS * RUN), 1)
     rows = stretches // (THREADS - 1) + 1
     board = scratch("board", ((1 + lines * rows) * THREADS * 2,), dtypes.U32)
-    shader, flat = ElementShader(target, kernel.inputs, small=[board]), views.reshape(source, (source.size,))
+    shader, flat = ElementShader(target.with_small(board), kernel.inputs), views.reshape(source, (source.size,))
     shader.atomic("board", board, ("Add", "Store"))
     shader.load("load", flat, lanes=4)
     shader.load("load_one", flat)

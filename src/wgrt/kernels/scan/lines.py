@@ -137,7 +137,7 @@ class _Lines:
     def _write(self, piece: Dim, totals: Node | None, totals_only: bool = False) -> Launch:
         node, own = self.kernel.root, [] if totals is None or totals is self.kernel.output else [totals]
         parts = 1 if totals is None else totals.shape[1]
-        shader = ElementShader(self.target, {*self.kernel.inputs, *own}, small=own)
+        shader = ElementShader(self.target.with_small(*own), {*self.kernel.inputs, *own})
         load: Callable[[str, Node], None]
         store: Callable[[str, Node], None]
         if self.code:

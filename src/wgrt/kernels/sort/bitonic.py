@@ -198,7 +198,7 @@ def selection(kernel: Kernel, node: ArgSort, target: Target) -> list[Launch]:
 
     def write(result: Node, piece: Dim, parts: Dim = 1, candidates: Node | None = None) -> Launch:
         own = [tensor for tensor in (result, candidates) if tensor is not None and tensor is not kernel.output]
-        shader = ElementShader(target, {*kernel.inputs, *own}, small=own)
+        shader = ElementShader(target.with_small(*own), {*kernel.inputs, *own})
         _define_network(shader, node, SELECTION_TILE, SELECTION_TILE)
         shader.store("store", result)
         if candidates is not None:
